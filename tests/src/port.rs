@@ -1,0 +1,56 @@
+//! Loopback ports that no parallel test can take.
+
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::ops::Range;
+
+use tokio::net::TcpSocket;
+
+/// Below every ephemeral range, even with the 10,000 that a cluster node adds for its bus.
+const CANDIDATES: Range<u16> = 10_000..20_000;
+
+/// A free TCP port, reserved until this is dropped.
+///
+/// The claim is a UDP socket on the same number. Every process sees it, it dies with its owner,
+/// and it leaves the TCP port free for a server to bind, close and bind again.
+#[derive(Debug)]
+pub struct Port {
+    number: u16,
+    _claim: UdpSocket,
+}
+
+impl Port {
+    /// Reserves any free port.
+    pub fn reserve() -> Self {
+        (0..1000)
+            .find_map(|_| Self::try_reserve(fastrand::u16(CANDIDATES)))
+            .expect("no free loopback port")
+    }
+
+    /// Reserves `number`, if it is free.
+    pub fn try_reserve(number: u16) -> Option<Self> {
+        let address = loopback(number);
+        let claim = UdpSocket::bind(address).ok()?;
+        // The probe never listens, so a copy inherited by a forking thread is in nobody's way.
+        let probe = TcpSocket::new_v4().ok()?;
+        probe.set_reuseaddr(true).ok()?;
+        probe.bind(address).ok()?;
+        Some(Self {
+            number,
+            _claim: claim,
+        })
+    }
+
+    /// The port's number.
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// A `redis://` URL for the port.
+    pub fn url(&self) -> String {
+        format!("redis://{}", loopback(self.number))
+    }
+}
+
+pub(crate) fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}

@@ -1,0 +1,3 @@
+//! Failures and operations on a single Redis server.
+
+mod fixtures;
