@@ -70,7 +70,7 @@ fn the_proxy_picks_refuses_and_retargets() {
     let (first, second) = (RedisServer::start(), RedisServer::start());
     let proxy = Proxy::start(first.port());
     let (mut commands, mut subscriber) = (dial(proxy.port()), dial(proxy.port()));
-    assert!(ask(&mut subscriber, "SUBSCRIBE news").contains("news"));
+    assert!(ask(&mut subscriber, "*2\r\n$9\r\nSUBSCRIBE\r\n$4\r\nnews").contains("news"));
     proxy.cut(Pick::Subscribers);
     proxy.refuse();
     assert_eq!(ask(&mut subscriber, "PING"), "");
