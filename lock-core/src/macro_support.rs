@@ -1,0 +1,142 @@
+//! What `#[distributed_lock]` expands to. Not public API.
+
+use std::fmt::Display;
+use std::future::ready;
+use std::marker::PhantomData;
+
+use futures_util::FutureExt;
+use futures_util::future::Either::{Left, Right};
+
+use crate::{LockError, LockRequest};
+
+/// What the attribute's options come to for one call.
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would cost each call an allocation"
+)]
+pub enum Request {
+    /// Run the body under this lock.
+    Lock(LockRequest),
+    /// `when` was false: run the body without a lock.
+    Skip,
+    /// There is no client: do not run the body.
+    Fail(LockError),
+}
+
+// These are not `async fn`s, which would store `body` a second time in the caller's future.
+impl Request {
+    /// Runs an async body.
+    pub fn run<F: Future>(self, body: F) -> impl Future<Output = Result<F::Output, LockError>> {
+        match self {
+            Self::Lock(request) => Left(request.run(body)),
+            Self::Skip => Right(Left(body.map(Ok))),
+            Self::Fail(error) => Right(Right(ready(Err(error)))),
+        }
+    }
+
+    /// Runs an async body that outlives its caller.
+    pub fn run_detached<F>(self, body: F) -> impl Future<Output = Result<F::Output, LockError>>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        match self {
+            Self::Lock(request) => Left(request.run_detached(body)),
+            unlocked => Right(crate::detach(unlocked.run(body), None)),
+        }
+    }
+
+    /// Runs a blocking body.
+    pub fn run_blocking<T>(self, body: impl FnOnce() -> T) -> Result<T, LockError> {
+        match self {
+            Self::Lock(request) => request.run_blocking(body),
+            Self::Skip => Ok(body()),
+            Self::Fail(error) => Err(error),
+        }
+    }
+}
+
+/// A return type that can carry a [`LockError`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot report a lock that was busy or lost",
+    label = "not a `Result` whose error converts from `LockError`",
+    note = "return `Result<T, E>` with `E: From<LockError>`, or add `or_else = |error| ..`"
+)]
+pub trait Fallible {
+    /// The value that reports `error`.
+    fn failed(error: LockError) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<LockError>> Fallible for Result<T, E> {
+    fn failed(error: LockError) -> Self {
+        Err(error.into())
+    }
+}
+
+/// The body's result, or the lock's error in the same type.
+pub fn flatten<R: Fallible>(outcome: Result<R, LockError>) -> R {
+    outcome.unwrap_or_else(R::failed)
+}
+
+/// The value of `keys = expr` as lock names.
+pub fn names(keys: impl IntoIterator<Item: Display>) -> impl Iterator<Item = String> {
+    keys.into_iter().map(|key| key.to_string())
+}
+
+/// The path of the function in which the function `marker` is declared.
+pub fn enclosing_function<F: Fn()>(_marker: F) -> &'static str {
+    let mut path = std::any::type_name::<F>();
+    // Drop the marker's name, then a `{{closure}}` for each async body around it.
+    while let Some((parent, _)) = path.rsplit_once("::") {
+        path = parent;
+        if !path.ends_with('}') {
+            break;
+        }
+    }
+    path
+}
+
+/// Stands for a value of type `T` in code that never runs.
+pub fn unreachable<T>() -> T {
+    unreachable!("only there to name a type")
+}
+
+/// Tells futures from other types: the inherent `sort` wins over the fallback where it applies.
+pub struct Probe<T>(PhantomData<T>);
+
+impl<T> Probe<T> {
+    /// The probe for `T`.
+    pub const NEW: Self = Self(PhantomData);
+}
+
+impl<T: IntoFuture> Probe<T> {
+    /// `T` is a future.
+    pub fn sort(&self) -> Unfinished {
+        Unfinished
+    }
+}
+
+/// The `sort` of every type that is not a future.
+pub trait ProbeFallback {
+    /// `T` is a plain value.
+    fn sort(&self) {}
+}
+
+impl<T> ProbeFallback for Probe<T> {}
+
+/// What [`Probe`] says of a future.
+pub struct Unfinished;
+
+/// What [`Probe`] says of a plain value.
+#[diagnostic::on_unimplemented(
+    message = "this future would run after the lock is released",
+    label = "a future",
+    note = "make the function an `async fn` and await the future in its body"
+)]
+pub trait Finished {}
+
+#[diagnostic::do_not_recommend]
+impl Finished for () {}
+
+/// Compiles only for a plain value.
+pub fn refuse_future(_sort: impl Finished) {}

@@ -1,0 +1,216 @@
+//! The annotated function: where its work is, and whether that can be locked.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::{
+    Block, Error, Expr, ExprAsync, Ident, ItemFn, Result, ReturnType, Stmt, TraitItemFn, Type,
+    parse_quote,
+};
+
+use crate::expand::REQUEST;
+use crate::options::Options;
+use crate::output;
+use crate::parameters::Parameters;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Async,
+    /// A plain `fn` whose whole body is one async block, as `async_trait` writes it.
+    ReturnsAsyncBlock,
+    Blocking,
+}
+
+pub(crate) struct Function {
+    item: ItemFn,
+    pub(crate) shape: Shape,
+    pub(crate) parameters: Parameters,
+    /// The statements with which `async_trait` takes arguments apart. They go before the key.
+    pub(crate) destructuring: Vec<Stmt>,
+    /// The code to protect.
+    pub(crate) body: Block,
+    /// The type of `body`, or `_` behind an alias for a future.
+    pub(crate) output: Type,
+}
+
+impl Function {
+    pub(crate) fn parse(tokens: TokenStream) -> Result<Self> {
+        let mut item = parse_item(tokens)?;
+        let mut parameters = Parameters::of(&item.sig);
+        let mut destructuring = Vec::new();
+        let declared = output::declared(&item.sig.output);
+
+        let (shape, body, output) = if item.sig.asyncness.is_some() {
+            (Shape::Async, (*item.block).clone(), declared)
+        } else if let Some(future) = sole_async_block(&mut item.block) {
+            let mut body = future.block.clone();
+            destructuring.extend(body.stmts.extract_if(.., |statement| {
+                destructured_argument(statement)
+                    .inspect(|(whole, pattern)| parameters.destructure(whole, pattern))
+                    .is_some()
+            }));
+            let output = output::future_output(&declared).unwrap_or_else(|| parse_quote!(_));
+            (Shape::ReturnsAsyncBlock, body, output)
+        } else {
+            (Shape::Blocking, (*item.block).clone(), declared)
+        };
+
+        if output::future_output(&output).is_some() {
+            return Err(Error::new_spanned(
+                output,
+                "this future would run after the lock is released: \
+                 make the function an `async fn` and await the future in its body",
+            ));
+        }
+        Ok(Self {
+            item,
+            shape,
+            parameters,
+            destructuring,
+            body,
+            output,
+        })
+    }
+
+    pub(crate) fn check_against(&self, options: &Options) -> Result<()> {
+        if output::is_unit(&self.output) && options.or_else.is_none() {
+            return Err(Error::new_spanned(
+                &self.item.sig.ident,
+                "this function cannot report a lock that was busy or lost: \
+                 return `Result<(), LockError>`, or add `or_else = |error| ..`",
+            ));
+        }
+        let Some(detach) = &options.detach else {
+            return Ok(());
+        };
+        if self.shape == Shape::Blocking {
+            return Err(Error::new_spanned(
+                detach,
+                "a blocking function always runs to its end: remove `detach`",
+            ));
+        }
+        let mut borrowed = self.parameters.iter().filter(|p| p.borrowed);
+        match borrowed.find(|p| mentions(self.body.to_token_stream(), &p.name.to_string())) {
+            Some(parameter) => Err(borrowed_by_detached_body(&parameter.name)),
+            None => Ok(()),
+        }
+    }
+
+    /// The tokens to blame for an unusable return type.
+    pub(crate) fn output_tokens(&self) -> TokenStream {
+        match (&self.item.sig.output, &self.output) {
+            (ReturnType::Type(_, alias), Type::Infer(_)) => alias.to_token_stream(),
+            (_, output) => output.to_token_stream(),
+        }
+    }
+
+    /// The function with `statements` in place of the code to protect.
+    pub(crate) fn with_body(mut self, statements: TokenStream) -> TokenStream {
+        let statements = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
+        match sole_async_block(&mut self.item.block) {
+            Some(future) if self.shape == Shape::ReturnsAsyncBlock => {
+                // The key may read parameters that the block did not.
+                future.capture.get_or_insert_default();
+                future.block.stmts = statements;
+            }
+            _ => self.item.block.stmts = statements,
+        }
+        self.item.into_token_stream()
+    }
+}
+
+fn parse_item(tokens: TokenStream) -> Result<ItemFn> {
+    let refuse = |reason| Err(Error::new(Span::call_site(), reason));
+    let Ok(item) = syn::parse2::<ItemFn>(tokens.clone()) else {
+        return match syn::parse2::<TraitItemFn>(tokens) {
+            Ok(_) => {
+                refuse("this method has no body to lock: move the attribute to its implementations")
+            }
+            Err(_) => refuse("`#[distributed_lock]` goes on a function or a method"),
+        };
+    };
+    // Looking for an earlier expansion also finds an attribute imported under another name.
+    if mentions(item.block.to_token_stream(), REQUEST) {
+        return refuse(
+            "a second `#[distributed_lock]` on one function can deadlock: \
+             use one, with `keys = [..]`",
+        );
+    }
+    if let Some(constness) = item.sig.constness {
+        return Err(Error::new_spanned(
+            constness,
+            "a `const fn` cannot take a lock: remove `const`",
+        ));
+    }
+    Ok(item)
+}
+
+/// Finds `async {..}`, `Box::pin(async {..})` or `async {..}.boxed()` as a block's only content.
+/// Code beside it would run without the lock.
+fn sole_async_block(block: &mut Block) -> Option<&mut ExprAsync> {
+    let [Stmt::Expr(expr, None)] = block.stmts.as_mut_slice() else {
+        return None;
+    };
+    async_block(expr)
+}
+
+fn async_block(expr: &mut Expr) -> Option<&mut ExprAsync> {
+    match expr {
+        Expr::Async(future) => Some(future),
+        Expr::Call(call) if is_box_pin(&call.func) => async_block(call.args.first_mut()?),
+        Expr::MethodCall(call) if call.method == "boxed" || call.method == "boxed_local" => {
+            async_block(&mut call.receiver)
+        }
+        _ => None,
+    }
+}
+
+fn is_box_pin(function: &Expr) -> bool {
+    let Expr::Path(function) = function else {
+        return false;
+    };
+    let names = function.path.segments.iter().map(|segment| &segment.ident);
+    names.rev().take(2).eq(["pin", "Box"].iter())
+}
+
+/// Reads `async_trait`'s `let pattern = { let __arg1 = __arg1; __arg1 };`.
+fn destructured_argument(statement: &Stmt) -> Option<(&Ident, &syn::Pat)> {
+    if let Stmt::Local(local) = statement
+        && let Expr::Block(value) = &*local.init.as_ref()?.expr
+        && let [Stmt::Local(_), Stmt::Expr(Expr::Path(whole), None)] = value.block.stmts.as_slice()
+        && let Some(whole) = whole.path.get_ident()
+        && whole.to_string().starts_with("__arg")
+    {
+        return Some((whole, &local.pat));
+    }
+    None
+}
+
+/// Whether `name` occurs as a variable, and not as a field (`.name`, `name:`) or a path (`name::`).
+fn mentions(tokens: TokenStream, name: &str) -> bool {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    let punctuation_at = |index: usize| match tokens.get(index) {
+        Some(TokenTree::Punct(found)) => Some(found.as_char()),
+        _ => None,
+    };
+    tokens.iter().enumerate().any(|(index, token)| match token {
+        TokenTree::Group(group) => mentions(group.stream(), name),
+        TokenTree::Ident(ident) => {
+            ident == name
+                && punctuation_at(index.wrapping_sub(1)) != Some('.')
+                && punctuation_at(index + 1) != Some(':')
+        }
+        _ => false,
+    })
+}
+
+fn borrowed_by_detached_body(name: &Ident) -> Error {
+    let fix = if name == "self" {
+        "take `self: Arc<Self>`"
+    } else {
+        "take it by value or in an `Arc`"
+    };
+    let message = format!(
+        "with `detach` the body may outlive its caller, so it cannot borrow `{name}`: {fix}"
+    );
+    Error::new(name.span(), message)
+}
