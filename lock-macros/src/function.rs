@@ -1,12 +1,13 @@
 //! The annotated function: where its work is, and whether that can be locked.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::ToTokens;
+use quote::{ToTokens, quote_spanned};
 use syn::{
     Block, Error, Expr, ExprAsync, Ident, ItemFn, Result, ReturnType, Stmt, TraitItemFn, Type,
     parse_quote,
 };
 
+use crate::async_trait;
 use crate::expand::REQUEST;
 use crate::options::Options;
 use crate::output;
@@ -43,11 +44,7 @@ impl Function {
             (Shape::Async, (*item.block).clone(), declared)
         } else if let Some(future) = sole_async_block(&mut item.block) {
             let mut body = future.block.clone();
-            destructuring.extend(body.stmts.extract_if(.., |statement| {
-                destructured_argument(statement)
-                    .inspect(|(whole, pattern)| parameters.destructure(whole, pattern))
-                    .is_some()
-            }));
+            destructuring = async_trait::expose_arguments(&mut body, &mut parameters);
             let output = output::future_output(&declared).unwrap_or_else(|| parse_quote!(_));
             (Shape::ReturnsAsyncBlock, body, output)
         } else {
@@ -105,7 +102,7 @@ impl Function {
 
     /// The function with `statements` in place of the code to protect.
     pub(crate) fn with_body(mut self, statements: TokenStream) -> TokenStream {
-        let statements = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
+        let statements = verbatim(statements);
         match sole_async_block(&mut self.item.block) {
             Some(future) if self.shape == Shape::ReturnsAsyncBlock => {
                 // The key may read parameters that the block did not.
@@ -120,7 +117,8 @@ impl Function {
 
 fn parse_item(tokens: TokenStream) -> Result<ItemFn> {
     let refuse = |reason| Err(Error::new(Span::call_site(), reason));
-    let Ok(item) = syn::parse2::<ItemFn>(tokens.clone()) else {
+    let parsed = syn::parse2(tokens.clone()).ok();
+    let Some(item) = parsed.or_else(|| parse_with_raw_body(tokens.clone())) else {
         return match syn::parse2::<TraitItemFn>(tokens) {
             Ok(_) => {
                 refuse("this method has no body to lock: move the attribute to its implementations")
@@ -142,6 +140,21 @@ fn parse_item(tokens: TokenStream) -> Result<ItemFn> {
         ));
     }
     Ok(item)
+}
+
+/// Leaves a half-typed body to the compiler, which explains it better.
+fn parse_with_raw_body(tokens: TokenStream) -> Option<ItemFn> {
+    let mut head: Vec<_> = tokens.into_iter().collect();
+    let TokenTree::Group(body) = head.pop()? else {
+        return None;
+    };
+    let mut item: ItemFn = syn::parse2(quote_spanned!(body.span()=> #(#head)* {})).ok()?;
+    item.block.stmts = verbatim(body.stream());
+    Some(item)
+}
+
+fn verbatim(statements: TokenStream) -> Vec<Stmt> {
+    vec![Stmt::Expr(Expr::Verbatim(statements), None)]
 }
 
 /// Finds `async {..}`, `Box::pin(async {..})` or `async {..}.boxed()` as a block's only content.
@@ -170,19 +183,6 @@ fn is_box_pin(function: &Expr) -> bool {
     };
     let names = function.path.segments.iter().map(|segment| &segment.ident);
     names.rev().take(2).eq(["pin", "Box"].iter())
-}
-
-/// Reads `async_trait`'s `let pattern = { let __arg1 = __arg1; __arg1 };`.
-fn destructured_argument(statement: &Stmt) -> Option<(&Ident, &syn::Pat)> {
-    if let Stmt::Local(local) = statement
-        && let Expr::Block(value) = &*local.init.as_ref()?.expr
-        && let [Stmt::Local(_), Stmt::Expr(Expr::Path(whole), None)] = value.block.stmts.as_slice()
-        && let Some(whole) = whole.path.get_ident()
-        && whole.to_string().starts_with("__arg")
-    {
-        return Some((whole, &local.pat));
-    }
-    None
 }
 
 /// Whether `name` occurs as a variable, and not as a field (`.name`, `name:`) or a path (`name::`).

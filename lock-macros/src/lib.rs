@@ -1,5 +1,6 @@
 //! The `#[distributed_lock]` attribute. Use it through `lock_core`, which re-exports it.
 
+mod async_trait;
 mod duration;
 mod expand;
 mod function;

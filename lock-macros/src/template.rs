@@ -44,13 +44,12 @@ fn rewrite(text: &str, span: Span, parameters: &Parameters) -> Checked<(String, 
             "the key is empty: name the lock, or leave `key` out to use the function's path".into(),
         );
     }
-    refuse_spring_syntax(text, parameters)?;
-
     let mut format = String::new();
     let mut arguments = Vec::new();
     let mut rest = text;
     while let Some(brace) = rest.find(['{', '}']) {
         let (literal, from_brace) = rest.split_at(brace);
+        refuse_spring_syntax(literal, parameters)?;
         format += literal;
         if from_brace.starts_with("{{") || from_brace.starts_with("}}") {
             format += &from_brace[..2];
@@ -67,6 +66,7 @@ fn rewrite(text: &str, span: Span, parameters: &Parameters) -> Checked<(String, 
         format += &format!("{{:{spec}}}");
         rest = after;
     }
+    refuse_spring_syntax(rest, parameters)?;
     Ok((format + rest, arguments))
 }
 
