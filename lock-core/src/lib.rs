@@ -1,1 +1,72 @@
-//! lock-core
+//! Distributed locks on Redis, in Redisson's layout.
+//!
+//! A [`LockClient`] takes locks by hand, and [`distributed_lock`] puts one round a function. The
+//! `lock-tower` crate locks per request.
+//!
+//! ```
+//! use lock_core::{LockClient, LockError};
+//! use std::time::Duration;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), LockError> {
+//! let locks = LockClient::connect("memory://").await?; // or "redis://127.0.0.1"
+//!
+//! let guard = locks.lock("lock:order:42").wait(Duration::from_secs(3)).await?;
+//! assert!(locks.try_lock("lock:order:42").await?.is_none());
+//! guard.unlock().await?;
+//!
+//! // `run` also stops the work if the lock is lost, and lets the work lock the key again.
+//! let seven = locks.lock("lock:order:42").run(async { 7 }).await?;
+//! assert_eq!(seven, 7);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sentinel` | `redis+sentinel://` URLs |
+//! | `cluster` | `redis+cluster://` URLs |
+//! | `tls` | `rediss://` URLs, through rustls |
+//! | `metrics` | counters and histograms, through the `metrics` crate |
+
+mod background;
+mod blocking;
+mod builder;
+mod client;
+mod detach;
+mod error;
+mod guard;
+mod holds;
+mod key;
+mod kind;
+mod memory_control;
+mod operations;
+mod report;
+mod request;
+mod scope;
+mod settings;
+mod signals;
+mod store;
+
+#[doc(hidden)]
+#[path = "macro_support.rs"]
+pub mod __private;
+
+pub use builder::ClientBuilder;
+pub use client::LockClient;
+pub use detach::detach;
+pub use error::{ErrorKind, LockError, LossReason};
+pub use guard::{Hold, LockGuard};
+pub use key::MAX_NAME_LEN;
+pub use kind::LockKind;
+pub use lock_macros::distributed_lock;
+pub use memory_control::MemoryControl;
+pub use report::{
+    ClientStats, HeldLock, HolderInfo, LockInfo, ProcessInfo, ShutdownReport, StoredKind,
+};
+pub use request::{LockRequest, MAX_NAMES, OnLost};
+pub use scope::{Scope, current};
+pub use settings::{Credentials, MAX_LEASE, MIN_LEASE};
+pub use signals::Label;

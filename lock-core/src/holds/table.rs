@@ -1,0 +1,104 @@
+//! The keys that this client holds or waits for.
+
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::slot::Slot;
+use crate::key::Key;
+
+const SHARDS: usize = 32;
+
+/// A slot exists only while it is in use.
+#[derive(Default)]
+pub(super) struct Table {
+    shards: [Shard; SHARDS],
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<Slots>);
+
+#[derive(Default)]
+struct Slots {
+    slots: HashTable<Slot>,
+    /// No slot here needs the watchdog before this.
+    quiet_until: Option<Instant>,
+}
+
+fn hash(slot: &Slot) -> u64 {
+    slot.key.hash_code()
+}
+
+impl Table {
+    fn shard(&self, key: &Key) -> &Mutex<Slots> {
+        // The hash table itself uses the lowest and the highest bits.
+        &self.shards[(key.hash_code() >> 40) as usize % SHARDS].0
+    }
+
+    /// `act` runs under a lock, so it must not call back into the table.
+    pub fn with<T>(&self, key: &Key, act: impl FnOnce(&mut Slot) -> T) -> T {
+        let mut shard = self.shard(key).lock();
+        shard.quiet_until = None;
+        let entry = shard
+            .slots
+            .entry(key.hash_code(), |slot| slot.key == *key, hash);
+        let mut entry = entry.or_insert_with(|| Slot::new(key.clone()));
+        let result = act(entry.get_mut());
+        if entry.get().is_unused() {
+            entry.remove();
+        }
+        result
+    }
+
+    pub fn with_existing<T>(&self, key: &Key, act: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+        let mut shard = self.shard(key).lock();
+        let mut entry = shard
+            .slots
+            .find_entry(key.hash_code(), |slot| slot.key == *key)
+            .ok()?;
+        let result = act(entry.get_mut());
+        if entry.get().is_unused() {
+            entry.remove();
+        }
+        Some(result)
+    }
+
+    pub fn for_each(&self, mut act: impl FnMut(&mut Slot)) {
+        for Shard(shard) in &self.shards {
+            shard.lock().slots.iter_mut().for_each(&mut act);
+        }
+    }
+
+    pub fn any(&self, test: impl Fn(&Slot) -> bool) -> bool {
+        self.shards
+            .iter()
+            .any(|Shard(shard)| shard.lock().slots.iter().any(&test))
+    }
+
+    /// Visits the slots of every shard that is due, or of all if `everything`. `visit` says when its
+    /// slot is next due.
+    pub fn sweep(
+        &self,
+        now: Instant,
+        everything: bool,
+        mut visit: impl FnMut(&mut Slot) -> Instant,
+    ) {
+        for Shard(shard) in &self.shards {
+            let shard = &mut *shard.lock();
+            if !everything && shard.quiet_until.is_some_and(|until| now < until) {
+                continue;
+            }
+            shard.quiet_until = None;
+            shard.slots.retain(|slot| {
+                let due = visit(slot);
+                shard.quiet_until = Some(shard.quiet_until.map_or(due, |until| until.min(due)));
+                !slot.is_unused()
+            });
+            // Give back the memory of a burst.
+            if shard.slots.capacity() > 256 + 8 * shard.slots.len() {
+                shard.slots.shrink_to(2 * shard.slots.len(), hash);
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a caller asks for, and who is asking.
+
+use std::panic::Location;
+use std::thread;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Engine;
+use crate::key::Key;
+use crate::settings::MAX_LEASE;
+use crate::{Label, LockKind};
+
+#[derive(Clone)]
+pub(crate) struct Terms {
+    pub kind: LockKind,
+    /// `None` is the watchdog's.
+    pub lease: Option<Duration>,
+    pub min_hold: Duration,
+    pub max_waiters: usize,
+    pub label: Label,
+    pub caller: Caller,
+}
+
+impl Terms {
+    /// Whether a hold on these terms may pass between local callers without a round trip.
+    pub(super) fn allow_hand_over(&self) -> bool {
+        self.kind == LockKind::Exclusive && self.lease.is_none() && self.min_hold.is_zero()
+    }
+}
+
+/// How long a request waits, over all of its keys.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub since: Instant,
+    pub until: Option<Instant>,
+}
+
+impl Patience {
+    pub fn starting_now(wait: Option<Duration>) -> Self {
+        let since = Instant::now();
+        // `Duration::MAX` and its like mean no limit.
+        Self {
+            since,
+            until: wait
+                .filter(|wait| *wait <= MAX_LEASE)
+                .map(|wait| since + wait),
+        }
+    }
+
+    pub fn is_over(&self, now: Instant) -> bool {
+        self.until.is_some_and(|until| now >= until)
+    }
+
+    /// When to suspect that a task waits for its own guard. A zero wait is never stuck.
+    pub(super) fn suspicious_at(&self) -> Option<Instant> {
+        let at = self.since + Duration::from_secs(1);
+        Some(self.until.map_or(at, |until| until.min(at))).filter(|at| *at > self.since)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Caller {
+    pub site: &'static Location<'static>,
+    task: Option<Task>,
+    /// The guard's scope is opened for it, so its own later requests re-enter.
+    pub scoped: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Task {
+    Spawned(tokio::task::Id),
+    BlockOn(thread::ThreadId),
+}
+
+impl Caller {
+    pub fn at(site: &'static Location<'static>) -> Self {
+        Self {
+            site,
+            task: None,
+            scoped: false,
+        }
+    }
+
+    /// Call this from the task that will wait.
+    pub fn identify(&mut self) {
+        let thread = || Task::BlockOn(thread::current().id());
+        self.task = Some(tokio::task::try_id().map_or_else(thread, Task::Spawned));
+    }
+
+    /// Warns if `holder` is a bare guard of this very task.
+    pub(super) fn warn_if_behind_own_guard(&self, holder: Self, key: &Key, engine: &Engine) {
+        if !holder.scoped
+            && holder.task == self.task
+            && let Some(suppressed) = engine.log.own_guards.admit()
+        {
+            tracing::warn!(
+                %key,
+                held_at = %holder.site,
+                waiting_at = %self.site,
+                suppressed,
+                "a task is waiting for a lock that its own guard holds; unless these are branches \
+                 of a join, use `guard.reenter()`, `guard.scope(..)` or `run`"
+            );
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The watchdog: renews leases in batches, and clears away waiters that nobody polls.
+//!
+//! It sweeps the table on a tick, so taking and releasing a lock never has to tell it anything. It
+//! runs only while the table has entries.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::Engine;
+use super::lease::Lease;
+use super::slot::{Slot, Ticket, Waiter};
+use crate::LockKind;
+use crate::store::Op;
+
+/// The longest tick, and the time between two roll calls of the waiters.
+const ROLL_CALL: Duration = Duration::from_millis(200);
+/// A fair waiter would lose its place in the store, so it gets as long as that place lasts.
+const ROLL_CALLS_FOR_FAIR: u32 = 20;
+
+#[derive(Default)]
+pub(super) struct Watchdog {
+    running: AtomicBool,
+    hurried: Notify,
+}
+
+impl Watchdog {
+    /// Sweeps the whole table now.
+    pub fn hurry(&self) {
+        self.hurried.notify_one();
+    }
+}
+
+/// Lets the watchdog start again, even if its runtime ends under it.
+struct Running(Arc<Engine>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.watchdog.running.store(false, SeqCst);
+    }
+}
+
+impl Engine {
+    /// Call this after adding to the table.
+    pub(super) fn start_watchdog(self: &Arc<Self>) {
+        let running = &self.watchdog.running;
+        if running.load(SeqCst) || running.swap(true, SeqCst) {
+            return;
+        }
+        let running = Running(Arc::clone(self));
+        self.background.handle().spawn(async move {
+            let engine = Arc::clone(&running.0);
+            engine.watch().await;
+            drop(running);
+            // Someone may have come after the last sweep and found the watchdog still running.
+            if engine.table.any(|_| true) {
+                engine.start_watchdog();
+            }
+        });
+    }
+
+    async fn watch(self: &Arc<Self>) {
+        let tick = (self.settings.renewal_interval() / 4).min(ROLL_CALL);
+        let mut renewals = FuturesUnordered::new();
+        let mut next_roll_call = Instant::now();
+        loop {
+            let mut next_tick = pin!(sleep(tick));
+            let hurried = loop {
+                tokio::select! {
+                    Some(()) = renewals.next() => {}
+                    () = &mut next_tick => break false,
+                    () = self.watchdog.hurried.notified() => break true,
+                }
+            };
+            let now = Instant::now();
+            let roll_call = now >= next_roll_call;
+            if roll_call {
+                next_roll_call = now + ROLL_CALL;
+            }
+            for (lease, op) in self.sweep(now, hurried, roll_call) {
+                let answer = self.store.submit(op);
+                renewals.push(async move {
+                    lease.tended(self, answer.await, now);
+                    if lease.check(self, Instant::now()).is_err() {
+                        self.table.with_existing(&lease.key, Slot::nudge);
+                    }
+                });
+            }
+            if renewals.is_empty() && !self.table.any(|_| true) {
+                return;
+            }
+        }
+    }
+
+    /// Gives the renewals that are due.
+    fn sweep(
+        self: &Arc<Self>,
+        now: Instant,
+        everything: bool,
+        roll_call: bool,
+    ) -> Vec<(Arc<Lease>, Op)> {
+        // Renewing a little early gathers renewals into batches, and spares sweeps.
+        let horizon = now + self.settings.renewal_interval() / 10;
+        let (mut renewals, mut dismissed) = (Vec::new(), Vec::new());
+        self.table.sweep(now, everything, |slot| {
+            self.clear_out(slot, now);
+            if roll_call {
+                let absent = call_roll(slot);
+                dismissed.extend(
+                    absent
+                        .into_iter()
+                        .map(|ticket| self.dismiss_from(slot, ticket)),
+                );
+            }
+            let (mut due, mut leases) = (None, 0);
+            for lease in slot.leases() {
+                let (op, next) = lease.tend(self, now, horizon);
+                renewals.extend(op.map(|op| (Arc::clone(lease), op)));
+                due = Some(due.map_or(next, |due| next.min(due)));
+                leases += 1;
+            }
+            let only_leases = slot.waiters.is_empty() && leases == slot.occupants.len();
+            due.filter(|_| only_leases).unwrap_or(now)
+        });
+        drop(dismissed);
+        renewals
+    }
+
+    /// Frees the seats of lost leases, though their guards live on. A shutdown keeps them to report.
+    fn clear_out(&self, slot: &mut Slot, now: Instant) {
+        slot.stop_lingering_by(now);
+        let before = slot.occupants.len();
+        if !self.is_shutting_down() {
+            slot.occupants
+                .retain(|occupant| occupant.present_until(self, now).is_some());
+        }
+        if slot.occupants.len() < before {
+            slot.nudge();
+        }
+    }
+}
+
+/// Wakes the waiters that others depend on, and gives those that stayed unpolled after earlier
+/// calls. One that is polled again takes its old place.
+fn call_roll(slot: &mut Slot) -> Vec<Ticket> {
+    let mut absent = Vec::new();
+    // Where the first is neglected, those behind it may be too.
+    let everyone = slot
+        .waiters
+        .first_key_value()
+        .is_some_and(|(_, first)| first.unanswered > 0);
+    for (place, (ticket, waiter)) in slot.waiters.iter_mut().enumerate() {
+        if everyone || place == 0 || waiter.unanswered > 0 || waiter.is_asking() {
+            if waiter.unanswered >= patience_with(waiter) {
+                absent.push(*ticket);
+            }
+            waiter.unanswered += 1;
+            waiter.waker.wake_by_ref();
+        }
+    }
+    absent
+}
+
+/// Doubles each time, so that a caller on a very slow runtime still gets its lock in the end.
+fn patience_with(waiter: &Waiter) -> u32 {
+    let calls = 2 << waiter.evictions.min(6);
+    match waiter.kind {
+        LockKind::Fair if !waiter.is_asking() => calls.max(ROLL_CALLS_FOR_FAIR),
+        _ => calls,
+    }
+}

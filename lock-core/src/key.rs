@@ -1,0 +1,95 @@
+//! A lock's key: the prefix plus the name, verbatim.
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock};
+
+use crate::{LockError, LossReason};
+
+/// The longest lock name, in bytes.
+pub const MAX_NAME_LEN: usize = 1024;
+
+/// Starts the names of the library's own keys and channels.
+pub(crate) const RESERVED: &str = "__lock:";
+
+/// Cheap to clone, and hashed once.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Key {
+    hash: u64,
+    text: Arc<str>,
+}
+
+impl Key {
+    /// The key for a name that a user gave.
+    pub fn new(prefix: &str, name: &str) -> Result<Self, LockError> {
+        let cause = if name.is_empty() {
+            "the name is empty".to_owned()
+        } else if name.len() > MAX_NAME_LEN {
+            let start: String = name.chars().take(32).collect();
+            format!(
+                "`{start}...` is {} bytes long; the limit is {MAX_NAME_LEN}",
+                name.len()
+            )
+        } else if name.starts_with(RESERVED) {
+            format!("`{name}` starts with `{RESERVED}`, which is kept for the library's own keys")
+        } else if prefix.is_empty() {
+            return Ok(Self::verbatim(name));
+        } else {
+            return Ok(Self::verbatim(&[prefix, name].concat()));
+        };
+        Err(LockError::InvalidName { cause })
+    }
+
+    pub fn verbatim(text: &str) -> Self {
+        static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        Self {
+            hash: HASHER.hash_one(text),
+            text: text.into(),
+        }
+    }
+
+    pub fn hash_code(&self) -> u64 {
+        self.hash
+    }
+
+    pub fn lost(&self, reason: LossReason) -> LockError {
+        LockError::Lost {
+            key: self.to_string(),
+            reason,
+        }
+    }
+
+    pub fn invalid(&self, cause: impl Into<String>) -> LockError {
+        LockError::InvalidArgument {
+            key: self.to_string(),
+            cause: cause.into(),
+        }
+    }
+}
+
+impl Deref for Key {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.text, f)
+    }
+}

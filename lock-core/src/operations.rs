@@ -1,0 +1,151 @@
+//! Operating a client: looking at locks, forcing them open, probing and shutting down.
+
+use std::panic::Location;
+use std::time::Duration;
+
+use crate::key::{Key, RESERVED};
+use crate::request::Keys;
+use crate::store::{Action, Detail, Found, Op, Outcome};
+use crate::{
+    ClientStats, HeldLock, LockClient, LockError, LockInfo, LockRequest, ShutdownReport, StoredKind,
+};
+
+/// Each of the reading methods asks the primary, and is safe to cancel. It fails with
+/// [`LockError::Unavailable`] in an outage, and with [`LockError::NotALock`] on a key without a TTL.
+impl LockClient {
+    /// Whether anyone holds `name`. Cancelling it has no effect.
+    pub async fn is_locked(&self, name: impl AsRef<str>) -> Result<bool, LockError> {
+        Ok(self.remaining_lease(name).await?.is_some())
+    }
+
+    /// The sum of the hold counts on `name`, whoever holds it. Cancelling it has no effect.
+    pub async fn hold_count(&self, name: impl AsRef<str>) -> Result<u32, LockError> {
+        let found = self
+            .find(&self.key(name.as_ref())?, Detail::Holders)
+            .await?;
+        let holders = found.iter().flat_map(|found| &found.info.holders);
+        Ok(holders.fold(0, |sum, holder| holder.count.saturating_add(sum)))
+    }
+
+    /// The time until `name` expires, unless it is renewed. Cancelling it has no effect.
+    pub async fn remaining_lease(
+        &self,
+        name: impl AsRef<str>,
+    ) -> Result<Option<Duration>, LockError> {
+        let found = self.find(&self.key(name.as_ref())?, Detail::Lease).await?;
+        Ok(found.map(|found| found.info.remaining_lease))
+    }
+
+    /// Who holds `name`, how, and for how long. Cancelling it has no effect.
+    pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Option<LockInfo>, LockError> {
+        let found = self
+            .find(&self.key(name.as_ref())?, Detail::Processes)
+            .await?;
+        Ok(found.map(|found| found.info))
+    }
+
+    /// Takes `name` away from its holders, and says whether it had any. A holder that uses this
+    /// library is told at once, but its work may overlap the next holder's.
+    ///
+    /// A key in another layout, such as a `SET NX` lock, is [`LockError::NotALock`] and is left alone.
+    ///
+    /// # Cancellation
+    ///
+    /// The lock may or may not have been removed.
+    pub async fn force_unlock(&self, name: impl AsRef<str>) -> Result<bool, LockError> {
+        let key = self.key(name.as_ref())?;
+        let Some(found) = self.find(&key, Detail::Processes).await? else {
+            return Ok(false);
+        };
+        if found.info.kind == StoredKind::Foreign {
+            let cause =
+                "it has a TTL but no holder in Redisson's layout, so it was left alone".into();
+            return Err(LockError::NotALock {
+                key: key.to_string(),
+                cause,
+            });
+        }
+        let ours = found.info.holders.iter().filter_map(|holder| {
+            holder
+                .owner
+                .strip_prefix(self.id())?
+                .split(':')
+                .nth(1)?
+                .parse::<u64>()
+                .ok()
+        });
+        let ours: Vec<u64> = ours.collect();
+
+        let answer = self
+            .engine()
+            .store
+            .submit(Op::unowned(key.clone(), Action::Evict(found)))
+            .await;
+        let outcome = answer.result.map_err(|fault| fault.to_error(Some(&key)))?;
+        let removed = answer.uncertain || !matches!(outcome, Outcome::Absent);
+        self.engine()
+            .note_removal(&key, |owner| ours.contains(&owner));
+        Ok(removed)
+    }
+
+    /// Proves that a lock can be granted now, by taking and releasing one of the client's own. Use
+    /// it in a readiness probe. It ends within two response timeouts.
+    ///
+    /// It fails on a server that is down, read-only or full, and once a shutdown has begun. On a
+    /// cluster it tries one slot, a random one each time.
+    ///
+    /// # Cancellation
+    ///
+    /// A grant that was on its way is released.
+    pub async fn check(&self) -> Result<(), LockError> {
+        let prefix = &self.engine().settings.prefix;
+        let key = Key::verbatim(&format!("{prefix}{RESERVED}check:{}", uuid::Uuid::new_v4()));
+        let request = LockRequest::new(self.clone(), Ok(Keys::from_buf([key])), Location::caller());
+        request
+            .wait(Duration::ZERO)
+            .label("check")
+            .run(async {})
+            .await
+    }
+
+    /// This client's holds, oldest first.
+    #[must_use]
+    pub fn held(&self) -> Vec<HeldLock> {
+        self.engine().held()
+    }
+
+    /// The sizes of this client's tables.
+    #[must_use]
+    pub fn stats(&self) -> ClientStats {
+        self.engine().stats()
+    }
+
+    /// Ends this client and all of its clones, without cutting work in half.
+    ///
+    /// 1. Waiters and new requests get [`LockError::ShuttingDown`]. Re-entries are still granted.
+    /// 2. Running holds, detached ones too, have `grace` to finish, and are renewed meanwhile.
+    /// 3. The rest are told that they are lost, and have half a second to stop.
+    /// 4. Pending releases have one response timeout to finish.
+    ///
+    /// A hold whose guard still lives is not released, since its work may be running. It is
+    /// reported, and expires with its lease.
+    ///
+    /// # Cancellation
+    ///
+    /// The client goes on refusing new requests. Holds not yet told of a loss go on being renewed.
+    pub async fn shutdown(&self, grace: Duration) -> ShutdownReport {
+        self.engine().shutdown(grace).await
+    }
+
+    async fn find(&self, key: &Key, detail: Detail) -> Result<Option<Box<Found>>, LockError> {
+        let answer = self
+            .engine()
+            .store
+            .submit(Op::unowned(key.clone(), Action::Inspect(detail)))
+            .await;
+        match answer.result.map_err(|fault| fault.to_error(Some(key)))? {
+            Outcome::Found(found) => Ok(Some(found)),
+            _ => Ok(None),
+        }
+    }
+}

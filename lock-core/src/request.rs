@@ -1,0 +1,328 @@
+//! A request for one lock or several.
+
+use std::fmt;
+use std::panic::Location;
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use crate::guard::{Pins, finish};
+use crate::holds::{Caller, Patience, Pinned, Terms};
+use crate::key::Key;
+use crate::settings::{MIN_LEASE, check_range};
+use crate::{Hold, Label, LockClient, LockError, LockGuard, LockKind, Scope, detach};
+
+/// The most names in one [`LockClient::lock_all`].
+pub const MAX_NAMES: usize = 1024;
+
+pub(crate) type Keys = SmallVec<[Key; 1]>;
+
+/// What happens to running work when its lock is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnLost {
+    /// The work is dropped at its next `.await`, and the caller gets [`LockError::Lost`].
+    #[default]
+    Cancel,
+    /// The work runs on, the caller gets its result, and the loss is logged.
+    Finish,
+}
+
+impl OnLost {
+    /// What the caller of finished work gets.
+    pub(crate) fn verdict<T>(self, held: Result<(), LockError>, output: T) -> Result<T, LockError> {
+        match (self, held) {
+            (Self::Cancel, Err(loss)) => Err(loss),
+            _ => Ok(output),
+        }
+    }
+}
+
+/// A request for a lock. Await it for a [`LockGuard`], or [`run`](Self::run) work under it.
+///
+/// # Errors
+///
+/// - [`LockError::Busy`] if someone else still holds the lock when the [`wait`](Self::wait) ends.
+/// - [`LockError::Unavailable`] if the store is down when the wait ends. A wait with no limit ends
+///   after 5 s of that.
+/// - [`LockError::Lost`] for a re-entry of a lock that was lost.
+/// - Other variants at once, for a bad name or lease, a key that holds other data, a server that
+///   forbids locking, or a client that is shutting down.
+///
+/// # Cancellation
+///
+/// Dropping the future gives up its place in the queue. A grant that was on its way is released.
+#[must_use = "a request does nothing until it is awaited or run"]
+pub struct LockRequest {
+    client: LockClient,
+    keys: Result<Keys, Box<LockError>>,
+    terms: Terms,
+    wait: Option<Duration>,
+    on_lost: OnLost,
+    /// The guard to re-enter, in place of the caller's scope.
+    under: Option<Box<Hold>>,
+}
+
+impl LockRequest {
+    pub(crate) fn new(
+        client: LockClient,
+        keys: Result<Keys, LockError>,
+        site: &'static Location<'static>,
+    ) -> Self {
+        let terms = Terms {
+            kind: LockKind::Exclusive,
+            lease: None,
+            min_hold: Duration::ZERO,
+            max_waiters: usize::MAX,
+            label: Label::default(),
+            caller: Caller::at(site),
+        };
+        Self {
+            client,
+            keys: keys.map_err(Box::new),
+            terms,
+            wait: None,
+            on_lost: OnLost::Cancel,
+            under: None,
+        }
+    }
+
+    pub(crate) fn under(mut self, hold: Hold) -> Self {
+        self.under = Some(Box::new(hold));
+        self
+    }
+
+    /// Waits at most this long for other holders; by default there is no limit. A zero wait tries
+    /// once. The last attempt may add one response timeout.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = Some(wait);
+        self
+    }
+
+    /// Holds the lock for at most this long, with no watchdog: from [`MIN_LEASE`] to
+    /// [`MAX_LEASE`](crate::MAX_LEASE). A re-entry keeps its holder's lease.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.terms.lease = Some(lease);
+        self
+    }
+
+    /// Asks for this kind of hold, on every name of the request.
+    pub fn kind(mut self, kind: LockKind) -> Self {
+        self.terms.kind = kind;
+        self
+    }
+
+    /// Makes a plain lock first come, first served across processes. Read and write locks and
+    /// semaphores keep their kind; their processes already take turns.
+    pub fn fair(mut self) -> Self {
+        if self.terms.kind == LockKind::Exclusive {
+            self.terms.kind = LockKind::Fair;
+        }
+        self
+    }
+
+    /// Keeps the key taken for at least this long from the grant, for local callers too. The
+    /// release does not wait for that.
+    pub fn min_hold(mut self, min_hold: Duration) -> Self {
+        self.terms.min_hold = min_hold;
+        self
+    }
+
+    /// Chooses what happens to running work when the lock is lost.
+    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
+        self.on_lost = on_lost;
+        self
+    }
+
+    /// Fails at once with [`LockError::TooManyWaiters`] if this many of the client's callers
+    /// already wait for the key. By default there is no limit.
+    pub fn max_waiters(mut self, limit: usize) -> Self {
+        self.terms.max_waiters = limit;
+        self
+    }
+
+    /// Names this use of the lock in metrics and spans.
+    pub fn label(mut self, label: impl Into<Label>) -> Self {
+        self.terms.label = label.into();
+        self
+    }
+
+    /// Takes the lock, runs `work` in its scope, and releases it. See [`LockGuard::run`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`LockRequest`], and then `work` has not started. [`LockError::Lost`] if the lock
+    /// was lost while it ran.
+    ///
+    /// # Cancellation
+    ///
+    /// `work` is dropped first, and then the lock is released in the background.
+    pub async fn run<F: Future>(self, work: F) -> Result<F::Output, LockError> {
+        let work = pin!(Some(work));
+        self.scoped().acquire().await?.run_pinned(work).await
+    }
+
+    /// Like [`run`](Self::run), but work that has started runs to its end.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`run`](Self::run).
+    ///
+    /// # Cancellation
+    ///
+    /// While it waits, it just leaves the queue. After that, `work` goes on under the lock in a
+    /// spawned task, as [`detach`] describes.
+    pub async fn run_detached<F>(self, work: F) -> Result<F::Output, LockError>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send,
+    {
+        let guard = self.scoped().acquire().await?;
+        detach(guard.run(work), None).await
+    }
+
+    pub(crate) fn scoped(mut self) -> Self {
+        self.terms.caller.scoped = true;
+        self
+    }
+
+    pub(crate) fn client(&self) -> &LockClient {
+        &self.client
+    }
+
+    pub(crate) fn first_key(&self) -> Result<&Key, LockError> {
+        Ok(&self.keys()?[0])
+    }
+
+    fn keys(&self) -> Result<&Keys, LockError> {
+        self.keys.as_ref().map_err(|error| LockError::clone(error))
+    }
+
+    pub(crate) async fn acquire(mut self) -> Result<LockGuard, LockError> {
+        self.terms.caller.identify();
+        let patience = Patience::starting_now(self.wait);
+        let (key, label) = (self.first_key()?, &self.terms.label);
+        self.validate().map_err(|cause| key.invalid(cause))?;
+
+        let span = tracing::debug_span!("lock.wait", %key, lock = label.as_str());
+        let pins = match &self.keys()?[..] {
+            [key] => self
+                .take(key, patience)
+                .instrument(span)
+                .await
+                .map(|pin| Pins::from_buf([pin])),
+            keys => {
+                Box::pin(self.take_all(keys, patience))
+                    .instrument(span)
+                    .await
+            }
+        };
+        label.acquire_ended(pins.as_ref().err().map(LockError::kind), || {
+            patience.since.elapsed()
+        });
+        let pins = pins?;
+        let token = pins[0].level().token;
+        let span = tracing::debug_span!("lock.hold", %key, lock = label.as_str(), token);
+        Ok(LockGuard::new(self.client, pins, self.on_lost, span))
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        if self.terms.kind == LockKind::Semaphore(0) {
+            return Err("a semaphore needs at least one permit".into());
+        }
+        check_range("lease", self.terms.lease.unwrap_or(MIN_LEASE), MIN_LEASE)?;
+        check_range("min_hold", self.terms.min_hold, Duration::ZERO)
+    }
+
+    fn take<'a>(
+        &'a self,
+        key: &'a Key,
+        patience: Patience,
+    ) -> impl Future<Output = Result<Pinned, LockError>> {
+        let engine = self.client.engine();
+        let held = match &self.under {
+            Some(hold) => hold.pin(engine, key),
+            None => Scope::pin(engine, key),
+        };
+        engine.acquire(key, &self.terms, patience, held)
+    }
+
+    /// Every caller takes its keys in the same order, so no two can wait for each other.
+    async fn take_all(&self, keys: &[Key], patience: Patience) -> Result<Pins, LockError> {
+        let mut ordered: Vec<&Key> = keys.iter().collect();
+        ordered.sort_unstable_by_key(|key| &***key);
+        ordered.dedup();
+        loop {
+            let mut taken = Unused(Pins::new());
+            match self.take_each(&ordered, patience, &mut taken.0).await {
+                Ok(None) => {
+                    let first = ordered.iter().position(|key| **key == keys[0]).unwrap_or(0);
+                    taken.0.swap(0, first);
+                    return Ok(std::mem::take(&mut taken.0));
+                }
+                failure => {
+                    let _ = finish(taken.0.drain(..).map(Pinned::end_unused).collect()).await;
+                    if let Some(lapsed) = failure?.filter(|_| patience.is_over(Instant::now())) {
+                        return Err(LockError::Busy {
+                            key: lapsed.to_string(),
+                            retry_after: None,
+                        });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Gives a key that lapsed while a later one was awaited, if there is one.
+    async fn take_each<'k>(
+        &self,
+        keys: &[&'k Key],
+        patience: Patience,
+        pins: &mut Pins,
+    ) -> Result<Option<&'k Key>, LockError> {
+        for key in keys {
+            pins.push(self.take(key, patience).await?);
+        }
+        let restarts: Vec<_> = pins.iter().map(Pinned::restart_lease).collect();
+        for (key, held) in keys
+            .iter()
+            .zip(futures_util::future::join_all(restarts).await)
+        {
+            if !held? {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Locks taken on the way to a set that may never be complete.
+struct Unused(Pins);
+
+impl Drop for Unused {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|pin| drop(pin.end_unused()));
+    }
+}
+
+impl IntoFuture for LockRequest {
+    type Output = Result<LockGuard, LockError>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.acquire())
+    }
+}
+
+impl fmt::Debug for LockRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockRequest")
+            .field("keys", &self.keys)
+            .field("kind", &self.terms.kind)
+            .field("wait", &self.wait)
+            .field("lease", &self.terms.lease)
+            .finish_non_exhaustive()
+    }
+}

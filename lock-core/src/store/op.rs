@@ -1,0 +1,186 @@
+//! The operations that a store runs, and their answers.
+//!
+//! An operation may run twice, late or out of order, so each is safe to repeat.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::key::Key;
+use crate::{LockError, LockInfo, LockKind};
+
+/// Numbers a claim within a client. It never acquires again once its release was issued.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Owner(pub u64);
+
+pub(crate) struct Op {
+    pub key: Key,
+    pub kind: LockKind,
+    pub owner: Owner,
+    pub action: Action,
+}
+
+impl Op {
+    /// An operation on behalf of no holder.
+    pub fn unowned(key: Key, action: Action) -> Self {
+        Self {
+            key,
+            kind: LockKind::Exclusive,
+            owner: Owner::default(),
+            action,
+        }
+    }
+}
+
+pub(crate) enum Action {
+    Acquire(Acquire),
+    Renew {
+        ttl: Duration,
+    },
+    /// Asks whether the owner still holds the lock.
+    Verify,
+    SetCount(u32),
+    /// `last_token` is the last one that hand-overs gave out, if there were any.
+    Release {
+        last_token: Option<i64>,
+    },
+    /// Ends the hold, but leaves the key taken for `ttl`.
+    Keep {
+        ttl: Duration,
+    },
+    /// Gives up a place in the store's queue.
+    Leave,
+    Inspect(Detail),
+    /// Removes exactly the holders that an inspection found.
+    Evict(Box<Found>),
+}
+
+pub(crate) struct Acquire {
+    pub ttl: Duration,
+    /// Whether the watchdog will keep the lease alive.
+    pub renewed: bool,
+    /// Whether to take a place in the store's queue if refused.
+    pub queue: bool,
+    /// The writer that is taking this read hold.
+    pub under: Option<Owner>,
+    /// The store refuses it after this, so a release sent later is sure to be the last word.
+    pub expires: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Detail {
+    Lease,
+    Holders,
+    Processes,
+}
+
+pub(crate) struct Found {
+    pub info: LockInfo,
+    /// The channels on which the holders' clients listen.
+    pub channels: Vec<String>,
+}
+
+pub(crate) enum Outcome {
+    Granted {
+        token: i64,
+    },
+    /// Unless a message says so sooner, it is worth trying again after `ttl`.
+    Refused {
+        ttl: Duration,
+    },
+    Done,
+    /// `listeners` counts the clients that heard of it, unless publishing was refused.
+    Released {
+        listeners: Option<u32>,
+    },
+    /// The owner does not hold the lock, or there is no lock to inspect.
+    Absent,
+    Found(Box<Found>),
+}
+
+pub(crate) struct Answer {
+    pub result: Result<Outcome, Fault>,
+    /// A copy of the operation may have taken effect unseen, or may yet.
+    pub uncertain: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub kind: FaultKind,
+    pub cause: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    /// It may work later.
+    Outage,
+    /// The key's cluster slot is migrating; it will work afterwards.
+    Migrating,
+    /// It won't work until someone changes a setting.
+    Config,
+    NotALock,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, cause: impl Into<Arc<str>>) -> Self {
+        Self {
+            kind,
+            cause: cause.into(),
+        }
+    }
+
+    pub fn outage(cause: impl Into<Arc<str>>) -> Self {
+        Self::new(FaultKind::Outage, cause)
+    }
+
+    pub fn config(cause: impl Into<Arc<str>>) -> Self {
+        Self::new(FaultKind::Config, cause)
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, FaultKind::Outage | FaultKind::Migrating)
+    }
+
+    pub fn to_error(&self, key: Option<&Key>) -> LockError {
+        let cause = self.cause.to_string();
+        match (self.kind, key.map(Key::to_string)) {
+            (FaultKind::Outage | FaultKind::Migrating, key) => {
+                LockError::Unavailable { key, cause }
+            }
+            (FaultKind::NotALock, Some(key)) => LockError::NotALock { key, cause },
+            (_, Some(key)) => LockError::config(format!("lock `{key}`: {cause}")),
+            (_, None) => LockError::config(cause),
+        }
+    }
+}
+
+pub(crate) type Reply = oneshot::Sender<Answer>;
+
+/// The answer to a submitted operation.
+pub(crate) struct Pending(oneshot::Receiver<Answer>);
+
+impl Pending {
+    pub fn channel() -> (Reply, Self) {
+        let (reply, answer) = oneshot::channel();
+        (reply, Self(answer))
+    }
+}
+
+impl Future for Pending {
+    type Output = Answer;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer> {
+        Pin::new(&mut self.0).poll(cx).map(|answer| {
+            answer.unwrap_or_else(|_| Answer {
+                result: Err(Fault::outage(
+                    "the runtime that drove the connection has ended",
+                )),
+                uncertain: true,
+            })
+        })
+    }
+}

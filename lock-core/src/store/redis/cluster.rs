@@ -1,0 +1,163 @@
+//! Asks a cluster which primary has which slots.
+//!
+//! The redis crate's cluster client re-sends scripts for minutes and holds every request back while
+//! it refreshes its routes, so one dead shard would stall the others. We route by ourselves.
+
+use std::collections::{HashMap, HashSet};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use redis::Value;
+
+use super::control::{self, Control};
+use super::deployment::{Standing, info_field};
+use super::replies::unexpected;
+use super::routes::SlotMap;
+use super::url::Address;
+use crate::store::Fault;
+
+/// How many nodes a refresh asks. One may be cut off and out of date.
+const NODES_ASKED: usize = 6;
+
+pub(super) struct Cluster {
+    seeds: Vec<Address>,
+    latest: Mutex<View>,
+}
+
+/// What one node believes.
+#[derive(Default)]
+struct View {
+    epoch: u64,
+    slots: SlotMap,
+    /// With their node ids.
+    primaries: HashMap<Address, String>,
+    replicas: Vec<Address>,
+}
+
+impl Cluster {
+    pub fn new(seeds: Vec<Address>) -> Self {
+        Self {
+            seeds,
+            latest: Mutex::default(),
+        }
+    }
+
+    pub async fn slot_map(&self, control: &Control) -> Result<SlotMap, Fault> {
+        let known: HashSet<Address> = {
+            let latest = self.latest.lock();
+            self.seeds
+                .iter()
+                .chain(latest.primaries.keys())
+                .chain(&latest.replicas)
+                .cloned()
+                .collect()
+        };
+        control.retain(|address| known.contains(address));
+        let asked = fastrand::choose_multiple(known, NODES_ASKED);
+        let mut views = control::gather(asked.into_iter().map(|node| view(control, node))).await?;
+        // News of a moved slot spreads within one epoch, so no node may always have the last word.
+        fastrand::shuffle(&mut views);
+        let newest = views
+            .into_iter()
+            .max_by_key(|view| view.epoch)
+            .expect("gather gives one");
+        let slots = newest.slots.clone();
+        *self.latest.lock() = newest;
+        Ok(slots)
+    }
+
+    pub async fn standing(&self, control: &Control, primary: &Address) -> Option<Standing> {
+        let voters = self.latest.lock().primaries.clone();
+        let id = match voters.get(primary) {
+            Some(id) => id.clone(),
+            // It is taking its first slot.
+            None => {
+                let [id] = control.ask(primary, [&["CLUSTER", "MYID"]]).await.ok()?;
+                control::parse(primary, id).ok()?
+            }
+        };
+        let mut votes: FuturesUnordered<_> =
+            voters.keys().map(|it| vote(control, it, &id)).collect();
+        let (mut ayes, mut has_replicas) = (0, false);
+        while let Some(vote) = votes.next().await {
+            let Some(vote) = vote else { continue };
+            ayes += 1;
+            has_replicas |= vote.has_replicas;
+            if ayes > voters.len() / 2 {
+                votes
+                    .take_until(tokio::time::sleep(control::SETTLE))
+                    .count()
+                    .await;
+                return Some(Standing { has_replicas });
+            }
+        }
+        None
+    }
+}
+
+async fn view(control: &Control, node: Address) -> Result<View, Fault> {
+    let [info, ranges] = control
+        .ask(&node, [&["CLUSTER", "INFO"], &["CLUSTER", "SLOTS"]])
+        .await?;
+    let info: String = control::parse(&node, info).map_err(|fault| {
+        match fault.cause.contains("cluster support disabled") {
+            true => Fault::config(format!("{node} is not a cluster: use redis://{node}")),
+            false => fault,
+        }
+    })?;
+    let epoch = info_field(&info, "cluster_current_epoch").and_then(|it| it.parse().ok());
+    let mut view = View {
+        epoch: epoch.unwrap_or(0),
+        ..View::default()
+    };
+
+    let member = |fields: &Value| match fields.as_sequence() {
+        Some([host, port, id, ..]) => {
+            let host: Option<String> = control::parse(&node, host.clone())?;
+            let address = node.peer(
+                &host.unwrap_or_default(),
+                control::parse(&node, port.clone())?,
+            );
+            Ok((address, control::parse::<String>(&node, id.clone())?))
+        }
+        _ => Err(unexpected("a node in CLUSTER SLOTS")),
+    };
+    for range in control::parse::<Vec<Value>>(&node, ranges)? {
+        let Some([Value::Int(first), Value::Int(last), primary, replicas @ ..]) =
+            range.as_sequence()
+        else {
+            return Err(unexpected("a range in CLUSTER SLOTS"));
+        };
+        let (address, id) = member(primary)?;
+        view.slots
+            .push((*first as u16..=*last as u16, address.clone()));
+        if view.primaries.insert(address, id).is_none() {
+            view.replicas
+                .extend(replicas.iter().filter_map(|it| Some(member(it).ok()?.0)));
+        }
+    }
+    if view.slots.is_empty() {
+        return Err(Fault::outage(format!(
+            "the cluster at {node} serves no slots"
+        )));
+    }
+    Ok(view)
+}
+
+/// `Some` if `voter` sees the node `id` as a primary in good health.
+async fn vote(control: &Control, voter: &Address, id: &str) -> Option<Standing> {
+    let [nodes] = control.ask(voter, [&["CLUSTER", "NODES"]]).await.ok()?;
+    let nodes: String = control::parse(voter, nodes).ok()?;
+    let (mut confirmed, mut has_replicas) = (false, false);
+    for line in nodes.lines() {
+        if let [node, _, flags, its_primary, _, _, _, link, ..] =
+            line.split(' ').collect::<Vec<_>>()[..]
+            && !flags.contains("fail")
+        {
+            confirmed |= node == id && flags.contains("master") && link == "connected";
+            has_replicas |= its_primary == id;
+        }
+    }
+    confirmed.then_some(Standing { has_replicas })
+}

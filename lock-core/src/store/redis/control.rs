@@ -1,0 +1,106 @@
+//! Questions about the deployment, asked from the background thread on connections of their own.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{FromRedisValue, Pipeline, RedisResult, Value};
+
+use super::dialer::Dialer;
+use super::url::Address;
+use super::{faults, replies};
+use crate::store::Fault;
+
+pub(super) struct Control {
+    dialer: Dialer,
+    timeout: Duration,
+    idle: Mutex<HashMap<Address, MultiplexedConnection>>,
+}
+
+impl Control {
+    pub fn new(dialer: Dialer, timeout: Duration) -> Self {
+        Self {
+            dialer,
+            timeout,
+            idle: Mutex::default(),
+        }
+    }
+
+    /// A reply per command. The server's errors are among them, for [`parse`] to find.
+    pub async fn ask<const N: usize>(
+        &self,
+        address: &Address,
+        commands: [&[&str]; N],
+    ) -> Result<[Value; N], Fault> {
+        let mut pipeline = Pipeline::new();
+        for command in commands {
+            pipeline.cmd(command[0]).arg(&command[1..]);
+        }
+        // A connection goes back only once it has answered, so a silent one is never used again.
+        let send = async |mut connection: MultiplexedConnection| -> RedisResult<Vec<Value>> {
+            let replies = connection.send_packed_commands(&pipeline, 0, N).await?;
+            self.idle.lock().insert(address.clone(), connection);
+            Ok(replies)
+        };
+        let exchange = async {
+            let idle = self.idle.lock().remove(address);
+            if let Some(connection) = idle
+                && let Ok(replies) = send(connection).await
+            {
+                return Ok(replies);
+            }
+            let connection = self.dialer.dial(address, None).await?;
+            send(connection)
+                .await
+                .map_err(|error| faults::of_connection(address, &error))
+        };
+        let replies = tokio::time::timeout(self.timeout, exchange).await;
+        let replies = replies.map_err(|_| faults::silence(address, self.timeout))??;
+        replies
+            .try_into()
+            .map_err(|_| replies::unexpected("too few replies"))
+    }
+
+    /// Closes the connections to servers that `keep` does not want.
+    pub fn retain(&self, keep: impl Fn(&Address) -> bool) {
+        self.idle.lock().retain(|address, _| keep(address));
+    }
+}
+
+pub(super) fn parse<T: FromRedisValue>(address: &Address, reply: Value) -> Result<T, Fault> {
+    let reply = reply
+        .extract_error()
+        .map_err(|error| faults::of_connection(address, &error))?;
+    redis::from_redis_value(reply).map_err(replies::unexpected)
+}
+
+/// The answers of several peers, without waiting long for dead ones once one has answered.
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+pub(super) async fn gather<T>(
+    questions: impl IntoIterator<Item: Future<Output = Result<T, Fault>>>,
+) -> Result<Vec<T>, Fault> {
+    use futures_util::StreamExt;
+
+    const STRAGGLERS: Duration = Duration::from_millis(200);
+
+    let mut questions: futures_util::stream::FuturesUnordered<_> = questions.into_iter().collect();
+    let mut worst: Option<Fault> = None;
+    while let Some(answer) = questions.next().await {
+        match answer {
+            Ok(first) => {
+                let rest = questions.take_until(tokio::time::sleep(STRAGGLERS));
+                let mut answers: Vec<T> = rest.filter_map(async |it| it.ok()).collect().await;
+                answers.push(first);
+                return Ok(answers);
+            }
+            // A wrong password says more than a dead peer does.
+            Err(fault) => worst = worst.filter(|it| !it.is_transient()).or(Some(fault)),
+        }
+    }
+    Err(worst.unwrap_or_else(|| Fault::outage("there is no server to ask")))
+}
+
+/// How long a decided vote waits for its remaining answers. Dropping one closes its connection.
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+pub(super) const SETTLE: Duration = Duration::from_millis(2);

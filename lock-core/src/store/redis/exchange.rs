@@ -1,0 +1,246 @@
+//! One round trip: a batch of jobs goes out as script calls, and each job is answered or sent on.
+
+use std::sync::Arc;
+
+use redis::{Pipeline, RedisError, Value};
+use tokio::time::Instant;
+
+use super::RedisStore;
+use super::faults::{self, Remedy};
+use super::job::Job;
+use super::link::Link;
+use super::pipe::Pipe;
+use super::replies::{self, Batch};
+use super::scripts::{self, Script};
+use crate::store::{Action, Fault, Outcome};
+
+pub(super) struct Exchange<'a> {
+    store: Arc<RedisStore>,
+    pipe: &'a Pipe,
+    /// Set once anything may have been sent.
+    link: Option<Arc<Link>>,
+}
+
+struct Replies {
+    values: Vec<Value>,
+    /// Why the grants and renewals among them don't count, if they don't.
+    unacknowledged: Option<Fault>,
+}
+
+enum Failure {
+    Unreachable(Fault),
+    Broken(RedisError),
+}
+
+impl<'a> Exchange<'a> {
+    /// Fails if the server stayed silent.
+    pub async fn run(
+        store: Arc<RedisStore>,
+        pipe: &'a Pipe,
+        mut jobs: Vec<Job>,
+    ) -> Result<(), Fault> {
+        // Stable, so that fair waiters keep their order.
+        jobs.sort_by_key(Job::order);
+        let mut exchange = Self {
+            store,
+            pipe,
+            link: None,
+        };
+        let address = &pipe.server.address;
+        match tokio::time::timeout(pipe.timeout, exchange.send(&jobs)).await {
+            Ok(Ok(replies)) => exchange.deliver(jobs, replies),
+            Ok(Err(Failure::Unreachable(fault))) => exchange.fail(jobs, &fault),
+            Ok(Err(Failure::Broken(error))) => {
+                jobs.iter_mut().for_each(|job| job.uncertain = true);
+                exchange.reconnect(jobs, &faults::of_connection(address, &error));
+            }
+            Err(_) => {
+                let silence = faults::silence(address, pipe.timeout);
+                exchange.retire_link();
+                exchange.fail(jobs, &silence);
+                return Err(silence);
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, jobs: &[Job]) -> Result<Replies, Failure> {
+        let link = self
+            .pipe
+            .link(&self.store)
+            .await
+            .map_err(Failure::Unreachable)?;
+        let link = &**self.link.insert(link);
+
+        let mut commands = Pipeline::with_capacity(2);
+        for call in jobs.chunk_by(Job::shares_call_with) {
+            let shape = call[0].shape;
+            let expires = call.iter().filter_map(expiry).min();
+            let context = scripts::Context {
+                layout: self.store.layout(),
+                cached: link.note_sent(shape.script),
+                deadline: expires.map_or(0, |expires| link.server_time_at(expires)),
+            };
+            if call[0].asking {
+                commands.cmd("ASKING");
+            }
+            commands.add_command(scripts::call(
+                shape,
+                call.iter().map(|job| &job.op),
+                &context,
+            ));
+        }
+
+        let replicas = &self.pipe.server.replicas;
+        let question = jobs
+            .iter()
+            .any(Job::needs_replica)
+            .then(|| replicas.question())
+            .flatten();
+        if let Some(question) = question {
+            commands.add_command(question.command(self.pipe.timeout));
+        }
+        let mut values = link.send(&commands).await.map_err(Failure::Broken)?;
+        let mut unacknowledged = None;
+        if let Some((question, reply)) = question.and_then(|it| Some((it, values.pop()?))) {
+            let verdict = replicas.judge(&self.store, self.pipe, link, question, reply);
+            unacknowledged = verdict.await.err();
+        }
+        Ok(Replies {
+            values,
+            unacknowledged,
+        })
+    }
+
+    fn deliver(&self, jobs: Vec<Job>, replies: Replies) {
+        let mut values = replies.values.into_iter();
+        let mut jobs = jobs.into_iter();
+        while let Some(call) = jobs.as_slice().chunk_by(Job::shares_call_with).next() {
+            let (size, script) = (call.len(), call[0].shape.script);
+            let value = values
+                .nth(usize::from(call[0].asking))
+                .unwrap_or(Value::Nil);
+            let call = jobs.by_ref().take(size);
+            match value {
+                Value::ServerError(error) => self.remedy(call.collect(), &error.into()),
+                value if script == Script::Inspect => {
+                    let outcome = replies::inspection(value);
+                    call.zip([outcome])
+                        .for_each(|(job, outcome)| job.answer(outcome));
+                }
+                value => match Batch::parse(value) {
+                    Ok(batch) => self.answer(call, batch, replies.unacknowledged.as_ref()),
+                    Err(fault) => self.fail(call, &fault),
+                },
+            }
+        }
+    }
+
+    fn answer(
+        &self,
+        call: impl Iterator<Item = Job>,
+        mut batch: Batch,
+        unacknowledged: Option<&Fault>,
+    ) {
+        if let Some(link) = self.link.as_ref().filter(|_| batch.server_time != 0) {
+            link.saw_server_time(batch.server_time);
+        }
+        for mut job in call {
+            if batch.came_late() {
+                // The server's clock jumped, or an older job set the call's deadline.
+                if expiry(&job).is_some_and(|expires| expires > Instant::now()) {
+                    self.resend(job);
+                } else {
+                    job.answer(Err(faults::silence(
+                        &self.pipe.server.address,
+                        self.pipe.timeout,
+                    )));
+                }
+                continue;
+            }
+            match (
+                batch.next_outcome(&job.op),
+                unacknowledged.filter(|_| job.needs_replica()),
+            ) {
+                // A refusal too, since it may be due to someone's grant that won't count either.
+                (Ok(outcome), Some(fault)) if !matches!(outcome, Outcome::Absent) => {
+                    job.uncertain = true;
+                    job.answer(Err(fault.clone()));
+                }
+                (result, _) => job.answer(result),
+            }
+        }
+    }
+
+    fn remedy(&self, call: Vec<Job>, error: &RedisError) {
+        match faults::remedy(&self.pipe.server.address, error) {
+            Remedy::SendScript => {
+                self.link.iter().for_each(|link| link.forget_scripts());
+                call.into_iter().for_each(|job| self.resend(job));
+            }
+            Remedy::Redirect { to, asking } => {
+                let call = call.into_iter().filter_map(Job::again);
+                call.for_each(|job| self.store.redirect(job, &to, asking));
+            }
+            Remedy::Split(fault) => {
+                let together = call.len() > 1;
+                for mut job in call {
+                    // A release must not wait for the fencing counter's slot to finish moving.
+                    let simplified = match &mut job.op.action {
+                        Action::Release { last_token } if !together => last_token.take().is_some(),
+                        _ => false,
+                    };
+                    if together || simplified {
+                        job.alone = true;
+                        self.resend(job);
+                    } else {
+                        job.answer(Err(fault.clone()));
+                    }
+                }
+            }
+            Remedy::Reconnect(fault) => self.reconnect(call, &fault),
+            Remedy::Fail(fault) => self.fail(call, &fault),
+        }
+    }
+
+    /// A connection that broke while idle should cost nobody an error, so each job gets one more try.
+    fn reconnect(&self, jobs: Vec<Job>, fault: &Fault) {
+        self.retire_link();
+        self.store.doubt_routes();
+        for mut job in jobs {
+            if std::mem::replace(&mut job.reconnected, true) {
+                job.answer(Err(fault.clone()));
+            } else {
+                self.resend(job);
+            }
+        }
+    }
+
+    fn resend(&self, job: Job) {
+        match job.again() {
+            Some(job) if job.asking => self.store.redirect(job, &self.pipe.server.address, true),
+            Some(job) => self.store.route(job),
+            None => {}
+        }
+    }
+
+    fn fail(&self, jobs: impl IntoIterator<Item = Job>, fault: &Fault) {
+        self.store.doubt_routes();
+        for mut job in jobs {
+            // A script that fails half-way is not rolled back.
+            job.uncertain |= self.link.is_some();
+            job.answer(Err(fault.clone()));
+        }
+    }
+
+    fn retire_link(&self) {
+        self.link.iter().for_each(|link| link.retire());
+    }
+}
+
+fn expiry(job: &Job) -> Option<Instant> {
+    match &job.op.action {
+        Action::Acquire(acquire) => Some(acquire.expires),
+        _ => None,
+    }
+}

@@ -1,0 +1,82 @@
+//! One connection that runs scripts, with what is known of the server behind it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+
+use redis::aio::MultiplexedConnection;
+use redis::{Pipeline, RedisResult, Value};
+use tokio::time::Instant;
+
+use super::dialer::Dialer;
+use super::faults;
+use super::scripts::Script;
+use super::url::Address;
+use crate::store::Fault;
+
+pub(super) struct Link {
+    connection: MultiplexedConnection,
+    opened: Instant,
+    /// The server's clock at `opened`, in microseconds. Replies take time, so it errs early.
+    server_time_at_open: AtomicI64,
+    /// A bit per script that the server has.
+    scripts: AtomicU32,
+    retired: AtomicBool,
+}
+
+impl Link {
+    pub async fn open(dialer: &Dialer, address: &Address) -> Result<Self, Fault> {
+        let mut connection = dialer.dial(address, None).await?;
+        let time = redis::cmd("TIME")
+            .query_async::<(i64, i64)>(&mut connection)
+            .await;
+        let (seconds, micros) = time.map_err(|error| faults::of_connection(address, &error))?;
+        Ok(Self {
+            connection,
+            opened: Instant::now(),
+            server_time_at_open: AtomicI64::new(seconds * 1_000_000 + micros),
+            scripts: AtomicU32::new(0),
+            retired: AtomicBool::new(false),
+        })
+    }
+
+    /// A reply per command. The server's errors are among them.
+    pub async fn send(&self, commands: &Pipeline) -> RedisResult<Vec<Value>> {
+        self.connection
+            .clone()
+            .send_packed_commands(commands, 0, commands.len())
+            .await
+    }
+
+    /// A time that the server's clock will have reached by `instant`.
+    pub fn server_time_at(&self, instant: Instant) -> i64 {
+        self.server_time_at_open.load(Relaxed) + self.micros_since_open(instant)
+    }
+
+    pub fn saw_server_time(&self, micros: i64) {
+        self.server_time_at_open
+            .store(micros - self.micros_since_open(Instant::now()), Relaxed);
+    }
+
+    fn micros_since_open(&self, instant: Instant) -> i64 {
+        (instant - self.opened).as_micros() as i64
+    }
+
+    /// Whether `script` was sent before. The caller sends it if not.
+    pub fn note_sent(&self, script: Script) -> bool {
+        let bit = 1 << script as u32;
+        self.scripts.fetch_or(bit, Relaxed) & bit != 0
+    }
+
+    pub fn forget_scripts(&self) {
+        self.scripts.store(0, Relaxed);
+    }
+
+    /// The redis crate keeps a silent or demoted connection for ever, so we replace it.
+    pub fn retire(&self) {
+        self.retired.store(true, Relaxed);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Relaxed)
+    }
+}

@@ -1,0 +1,17 @@
+-- Reads one lock, from the primary. The reply is { PTTL, the hash's fields, clients' channels }.
+--   KEYS: the lock
+--   ARGV: '1' to read the fields; the pattern of clients' channels, or '' to skip them
+
+local ttl = call('PTTL', KEYS[1])
+
+-- Empty for a key of another type, and for a user who may not list channels.
+local function list(wanted, ...)
+  local items = wanted and ttl >= 0 and redis.pcall(...)
+  return items and not items.err and items or {}
+end
+
+return {
+  ttl,
+  list(ARGV[1] == '1', 'HGETALL', KEYS[1]),
+  list(ARGV[2] ~= '', 'PUBSUB', 'CHANNELS', ARGV[2]),
+}

@@ -1,0 +1,26 @@
+-- Ends holds of any kind, but leaves them in place for the rest of their `min_hold`. The count of
+-- 0 keeps a late renewal from stretching that time.
+--   KEYS: the lock and the lease key per operation
+--   ARGV: the field, the mode, the stem of lease keys and the ms to keep, per operation
+-- Usually kept. Otherwise ABSENT or STRAY_FIELDS.
+
+for i = 1, #KEYS / 2 do
+  local key, lease_key = KEYS[2 * i - 1], KEYS[2 * i]
+  local field, mode, stem, ms = unpack(ARGV, 4 * i - 3, 4 * i)
+  if on_hash('HEXISTS', key, field) ~= 1 then
+    report(i, ABSENT)
+  elseif mode == '' and call('HLEN', key) > 1 then
+    call('HDEL', key, field)
+    call('PERSIST', key)
+    report(i, STRAY_FIELDS)
+  else
+    -- A writer shares the hash's TTL with its own read hold, if it has one.
+    local keep = mode == 'write' and call('HLEN', key) > 2 and math.max(call('PTTL', key), ms) or ms
+    -- PEXPIRE goes first: a server that is out of memory refuses HSET as a script's first write.
+    call('PEXPIRE', lease_key, keep)
+    call('HSET', key, field, '0')
+    if lease_key ~= key then settle(key, stem) end
+  end
+end
+
+return reply

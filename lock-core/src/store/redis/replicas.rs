@@ -1,0 +1,182 @@
+//! Replica acknowledgement: a grant or a renewal counts only once a replica has it.
+//!
+//! The question to the primary rides in the same round trip as the scripts. It is WAIT while the
+//! primary is thought to have replicas, and otherwise, now and then, INFO to see if it has gained one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::{Cmd, Pipeline, Value};
+use tokio::time::Instant;
+
+use super::RedisStore;
+use super::faults;
+use super::link::Link;
+use super::pipe::Pipe;
+use crate::store::Fault;
+
+/// How long a primary is believed to have no replicas.
+const ALONE_FOR: Duration = Duration::from_secs(1);
+const MAX_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Replicas(Mutex<Need>);
+
+#[derive(Clone, Copy)]
+enum Need {
+    Unknown,
+    Alone {
+        until: Instant,
+    },
+    Replicated,
+    /// The user set the number, or it is 0 because the server has no WAIT.
+    Exactly(u32),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Question {
+    Wait(u32),
+    Info,
+}
+
+impl Question {
+    pub fn command(self, timeout: Duration) -> Cmd {
+        let mut command = Cmd::new();
+        match self {
+            Self::Wait(replicas) => {
+                // A timeout of 0 would mean for ever.
+                let millis = (timeout / 2).min(MAX_WAIT).as_millis().max(1) as u64;
+                command.arg("WAIT").arg(replicas).arg(millis)
+            }
+            Self::Info => command.arg("INFO").arg("replication"),
+        };
+        command
+    }
+}
+
+impl Replicas {
+    pub fn new(required: Option<u32>) -> Self {
+        Self(Mutex::new(required.map_or(Need::Unknown, Need::Exactly)))
+    }
+
+    pub fn question(&self) -> Option<Question> {
+        let need = *self.0.lock();
+        match need {
+            Need::Exactly(0) => None,
+            Need::Exactly(replicas) => Some(Question::Wait(replicas)),
+            Need::Replicated => Some(Question::Wait(1)),
+            Need::Alone { until } if Instant::now() < until => None,
+            Need::Alone { .. } | Need::Unknown => Some(Question::Info),
+        }
+    }
+
+    pub fn are_expected(&self) -> bool {
+        matches!(*self.0.lock(), Need::Replicated | Need::Exactly(1..))
+    }
+
+    pub fn forget(&self) {
+        let mut need = self.0.lock();
+        if matches!(*need, Need::Alone { .. }) {
+            *need = Need::Unknown;
+        }
+    }
+
+    /// Whether what `link` has written counts, given the `reply` to `question`.
+    pub async fn judge(
+        &self,
+        store: &Arc<RedisStore>,
+        pipe: &Pipe,
+        link: &Link,
+        question: Question,
+        reply: Value,
+    ) -> Result<(), Fault> {
+        let address = &pipe.server.address;
+        let ask = async |question: Question| {
+            let mut commands = Pipeline::new();
+            commands.add_command(question.command(pipe.timeout));
+            let mut replies = link.send(&commands).await.map_err(|error| {
+                link.retire();
+                faults::of_connection(address, &error)
+            })?;
+            Ok::<_, Fault>(replies.pop().unwrap_or(Value::Nil))
+        };
+        let verdict = match question {
+            Question::Info => {
+                if Box::pin(self.is_alone(store, pipe, reply)).await {
+                    return Ok(());
+                }
+                self.count(store, pipe, 1, ask(Question::Wait(1)).await?)
+            }
+            Question::Wait(needed) => self.count(store, pipe, needed, reply),
+        };
+        if verdict.is_err() {
+            store.doubt_routes();
+            let may_drop = store.settings.replicas.is_none();
+            if may_drop && Box::pin(self.is_alone(store, pipe, ask(Question::Info).await?)).await {
+                return Ok(());
+            }
+        }
+        verdict
+    }
+
+    fn count(
+        &self,
+        store: &RedisStore,
+        pipe: &Pipe,
+        needed: u32,
+        reply: Value,
+    ) -> Result<(), Fault> {
+        let address = &pipe.server.address;
+        let error = match reply
+            .extract_error()
+            .and_then(|it| Ok(redis::from_redis_value::<u32>(it)?))
+        {
+            Ok(acknowledged) if acknowledged >= needed => return Ok(()),
+            Ok(acknowledged) => {
+                return Err(Fault::outage(format!(
+                    "{acknowledged} of the {needed} replicas needed acknowledged the write on {address}"
+                )));
+            }
+            Err(error) => error,
+        };
+        if !faults::is_denial(&error.to_string()) {
+            return Err(faults::of_connection(address, &error));
+        }
+        if store.settings.replicas.is_some() {
+            return Err(Fault::config(format!(
+                "`replicas({needed})` needs the WAIT command, which {address} refused: {error}"
+            )));
+        }
+        if !matches!(
+            std::mem::replace(&mut *self.0.lock(), Need::Exactly(0)),
+            Need::Exactly(_)
+        ) {
+            tracing::warn!(%address, "the server refuses WAIT, so a failover can lose locks");
+        }
+        Ok(())
+    }
+
+    /// Whether the primary may go on without a replica, given its reply to INFO.
+    async fn is_alone(&self, store: &Arc<RedisStore>, pipe: &Pipe, info: Value) -> bool {
+        let asked = Instant::now();
+        let info = redis::from_redis_value::<String>(info).ok();
+        let online = info.map(|info| info.contains("state=online"));
+        // A primary that is cut off reports no replicas either, so its peers must vouch for it.
+        let alone = online != Some(true)
+            && store
+                .standing(&pipe.server.address)
+                .await
+                .is_some_and(|standing| online.is_some() || !standing.has_replicas);
+        let mut need = self.0.lock();
+        if !matches!(*need, Need::Exactly(_)) {
+            *need = if alone {
+                Need::Alone {
+                    until: asked + ALONE_FOR,
+                }
+            } else {
+                Need::Replicated
+            };
+        }
+        alone
+    }
+}
