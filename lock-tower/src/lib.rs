@@ -1,1 +1,56 @@
-//! lock-tower
+//! Tower layers that take a [`lock_core`] lock for each request.
+//!
+//! ```
+//! use axum::{Router, routing::post};
+//! use lock_core::LockClient;
+//! use lock_tower::{LockLayer, Locked};
+//!
+//! async fn ship(lock: Locked) -> String {
+//!     // No other instance of the service is working on this order.
+//!     format!("shipped with fencing token {}", lock.fencing_token())
+//! }
+//!
+//! fn app(locks: LockClient) -> Router {
+//!     Router::new()
+//!         .route("/orders/{id}/ship", post(ship))
+//!         .route_layer(LockLayer::new(locks, "lock:order:{path.id:int}"))
+//! }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | lock HTTP requests, under axum or plain hyper | [`LockLayer`] |
+//! | read the held lock in a handler | [`Locked`] |
+//! | turn a [`LockError`](lock_core::LockError) into a response | [`LockRejection`] |
+//! | give `#[distributed_lock]` functions a client, without locking | [`ProvideLayer`] |
+//! | lock any other Tower service | [`LockByLayer`] |
+
+mod disconnect;
+mod extract;
+mod key;
+mod layer;
+mod lock_by;
+mod provide;
+mod rejection;
+mod service;
+mod streaming;
+mod upload;
+
+/// The body type of the requests that [`LockService`] passes on, and of its responses.
+#[doc(no_inline)]
+pub use axum::body::Body;
+
+pub use disconnect::OnDisconnect;
+pub use extract::Locked;
+pub use key::{IntoKeys, KeyFn, TemplateError};
+pub use layer::LockLayer;
+pub use lock_by::{LockBy, LockByLayer};
+pub use provide::{Provide, ProvideLayer};
+pub use rejection::{LockRejection, RejectionKind};
+pub use service::LockService;
+
+/// Takes the service that was polled ready and leaves a clone, which has reserved nothing.
+fn take_ready<S: Clone>(service: &mut S) -> S {
+    let clone = service.clone();
+    std::mem::replace(service, clone)
+}

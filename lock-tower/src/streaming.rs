@@ -1,0 +1,73 @@
+//! Response bodies: holds a lock until a streamed one ends.
+
+use std::time::Duration;
+
+use axum::{
+    BoxError,
+    body::{Body, Bytes, HttpBody},
+    http::header::CONTENT_LENGTH,
+    response::Response,
+};
+use futures_util::{StreamExt, stream};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use lock_core::LockGuard;
+use tokio::{sync::mpsc, time::timeout};
+use tracing::Instrument;
+
+/// Runs the body of `response` under `guard`, for at most `limit`.
+///
+/// The body moves to a task, because a server stops polling it when the client stops reading, and
+/// the limit and the loss of the lock must still take effect then.
+pub(crate) fn hold_until_end(guard: LockGuard, response: Response, limit: Duration) -> Response {
+    let (mut parts, body) = response.into_parts();
+    if let Some(length) = body.size_hint().exact() {
+        parts.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+    let length = parts
+        .headers
+        .get(CONTENT_LENGTH)
+        .and_then(|value| value.to_str().ok()?.parse().ok());
+
+    let (sender, mut receiver) = mpsc::channel(1);
+    let work = guard.run(timeout(limit, async move {
+        tokio::select! {
+            last = forward(body, length, &sender) => last,
+            () = sender.closed() => Ok(None),
+        }
+    }));
+    let task = tokio::spawn(work.in_current_span());
+
+    // A panic, a lost lock, the limit and a failed body all abort the response, so that the
+    // client can't take a part for the whole.
+    let last = async { Ok::<_, BoxError>(task.await????) };
+    let frames = stream::poll_fn(move |cx| receiver.poll_recv(cx))
+        .map(Ok)
+        .chain(stream::once(last).filter_map(async |last| last.transpose()));
+    Response::from_parts(parts, Body::new(StreamBody::new(frames)))
+}
+
+/// Sends on every frame but the one that tells the client that the response is complete. That one
+/// is returned, to follow the release.
+async fn forward(
+    mut body: Body,
+    length: Option<usize>,
+    sender: &mpsc::Sender<Frame<Bytes>>,
+) -> Result<Option<Frame<Bytes>>, axum::Error> {
+    let mut sent = 0;
+    while let Some(frame) = body.frame().await.transpose()? {
+        sent += frame.data_ref().map_or(0, Bytes::len);
+        if frame.is_trailers() {
+            return Ok(Some(frame));
+        }
+        if length.is_some_and(|length| sent >= length) {
+            // The stream may still have work to do after its last byte, which needs the lock too.
+            body.frame().await.transpose()?;
+            return Ok(Some(frame));
+        }
+        if sender.send(frame).await.is_err() {
+            break;
+        }
+    }
+    Ok(None)
+}
