@@ -63,6 +63,8 @@ pub(super) struct Contention {
     pub subscription: Option<Subscription>,
     pub courtesy: Courtesy,
     pub outage: Option<Outage>,
+    /// Waiters whose time is up, and who only let a release in flight finish.
+    pub impatient: Vec<Waker>,
     /// With no caller, the slot stays this long, in case the releaser comes straight back.
     pub linger_until: Option<Instant>,
 }
@@ -136,6 +138,9 @@ impl Slot {
     pub fn unseat(&mut self, owner: Owner) {
         if let Some(at) = self.occupants.iter().position(|it| it.owner == owner) {
             self.occupants.swap_remove(at);
+        }
+        if let Some(contention) = &mut self.contention {
+            contention.impatient.drain(..).for_each(Waker::wake);
         }
         self.nudge();
     }

@@ -88,10 +88,13 @@ impl Caller {
         self.task = Some(tokio::task::try_id().map_or_else(thread, Task::Spawned));
     }
 
-    /// Warns if `holder` is a bare guard of this very task.
+    /// Whether `holder` is a bare guard of this very task.
+    pub(super) fn is_behind_own_guard(&self, holder: Self) -> bool {
+        !holder.scoped && holder.task == self.task
+    }
+
     pub(super) fn warn_if_behind_own_guard(&self, holder: Self, key: &Key, engine: &Engine) {
-        if !holder.scoped
-            && holder.task == self.task
+        if self.is_behind_own_guard(holder)
             && let Some(suppressed) = engine.log.own_guards.admit()
         {
             tracing::warn!(

@@ -77,7 +77,7 @@ impl<'a> Wait<'a> {
             stale_grants: 0,
             retry_at: None,
             nudges_seen: 0,
-            suspicious_at: patience.suspicious_at(),
+            suspicious_at: None,
             timer: None,
         }
     }
@@ -143,6 +143,14 @@ impl<'a> Wait<'a> {
             // Drawn under the slot's lock, so that the order here is the order in the store.
             self.ticket = self.engine.next_serial();
         }
+        let caller = &self.terms.caller;
+        if slot
+            .leases()
+            .last()
+            .is_some_and(|lease| caller.is_behind_own_guard(lease.caller()))
+        {
+            self.suspicious_at = self.patience.suspicious_at();
+        }
         let invited = match kind {
             // Its place among other processes' waiters is its place in the store's queue.
             LockKind::Fair => true,
@@ -185,8 +193,11 @@ impl<'a> Wait<'a> {
     fn step_out_granted(&mut self, slot: &mut Slot) {
         slot.remove_waiter(self.ticket);
         self.in_line = false;
-        // The next in line starts to watch this lease, or takes a seat beside it.
-        slot.wake_first();
+        // The next in line takes a seat beside this lease, or watches for its end. The watchdog
+        // reports the end of a plain one, which spares a hot key a wake-up per turn.
+        if !self.terms.allow_hand_over() {
+            slot.wake_first();
+        }
     }
 
     /// Takes in the store's answer. `None` means that the wait goes on.
@@ -350,8 +361,9 @@ impl<'a> Wait<'a> {
                     return Some(Step::Failed(self.busy(until - now)));
                 }
                 Some(Obstacle { held: false, until }) => {
-                    // Only the first in line is woken when the release ends.
-                    return Some(Step::Sleep(Some(until.min(now + Duration::from_millis(1)))));
+                    let waker = self.waiter(slot).waker.clone();
+                    slot.contention().impatient.push(waker);
+                    return Some(Step::Sleep(Some(until)));
                 }
                 None => {}
             }

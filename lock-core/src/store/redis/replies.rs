@@ -70,7 +70,8 @@ impl Batch {
 
 pub(super) fn inspection(reply: Value) -> Result<Outcome, Fault> {
     // A user's hash need not be text.
-    let (ttl, fields, channels): (i64, HashMap<Vec<u8>, Vec<u8>>, Vec<Vec<u8>>) =
+    type Bytes = Vec<u8>;
+    let (ttl, fields, channels): (i64, HashMap<Bytes, Bytes>, Vec<Bytes>) =
         redis::from_redis_value(reply).map_err(unexpected)?;
     if ttl == ABSENT {
         return Ok(Outcome::Absent);
