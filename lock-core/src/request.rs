@@ -183,7 +183,16 @@ impl LockRequest {
         detach(guard.run(work), None).await
     }
 
-    pub(crate) fn scoped(mut self) -> Self {
+    /// For lock-tower: reports the hold at the place where the application built the layer.
+    #[doc(hidden)]
+    pub fn call_site(mut self, site: &'static Location<'static>) -> Self {
+        self.terms.caller.site = site;
+        self
+    }
+
+    /// For lock-tower too: the guard will be `run`, so a task that waits behind it is not stuck.
+    #[doc(hidden)]
+    pub fn scoped(mut self) -> Self {
         self.terms.caller.scoped = true;
         self
     }
