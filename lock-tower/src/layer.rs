@@ -1,6 +1,6 @@
 //! [`LockLayer`] and its options.
 
-use std::{any::type_name, fmt, sync::Arc, time::Duration};
+use std::{any::type_name, fmt, panic::Location, sync::Arc, time::Duration};
 
 use axum::{
     http::{Method, request::Parts},
@@ -74,6 +74,8 @@ pub(crate) struct Config {
     methods: Option<Vec<Method>>,
     when: Option<Arc<Predicate>>,
     label: Label,
+    /// Where the application built the layer, for `LockClient::held` and for warnings.
+    call_site: &'static Location<'static>,
     /// The kind for GET and HEAD.
     reading_kind: LockKind,
     /// The kind for every other method.
@@ -98,6 +100,8 @@ impl Config {
         let lock = self
             .locks
             .lock_all(names)
+            .call_site(self.call_site)
+            .scoped()
             .kind(if reads {
                 self.reading_kind
             } else {
@@ -127,6 +131,7 @@ impl LockLayer {
     }
 
     /// Like [`new`](Self::new), but returns the error for a template that is not valid.
+    #[track_caller]
     pub fn try_new(locks: LockClient, template: impl AsRef<str>) -> Result<Self, TemplateError> {
         Self::try_all(locks, [template])
     }
@@ -151,6 +156,7 @@ impl LockLayer {
     }
 
     /// Like [`all`](Self::all), but returns the error for templates that are not valid.
+    #[track_caller]
     pub fn try_all(
         locks: LockClient,
         templates: impl IntoIterator<Item: AsRef<str>>,
@@ -178,11 +184,13 @@ impl LockLayer {
     ///     format!("lock:user:{}:cart:{cart}", user.id)
     /// });
     /// ```
+    #[track_caller]
     pub fn from_fn<F: KeyFn<T, ()>, T>(locks: LockClient, key_fn: F) -> Self {
         Self::from_fn_with_state(locks, (), key_fn)
     }
 
     /// Like [`from_fn`](Self::from_fn), for extractors that need the application's state.
+    #[track_caller]
     pub fn from_fn_with_state<F: KeyFn<T, S>, T, S>(
         locks: LockClient,
         state: S,
@@ -191,6 +199,7 @@ impl LockLayer {
         Self::with_keys(locks, key_fn.into_source(state), type_name::<F>().into())
     }
 
+    #[track_caller]
     fn with_keys(locks: LockClient, keys: KeySource, label: Label) -> Self {
         let config = Config {
             locks,
@@ -203,6 +212,7 @@ impl LockLayer {
             methods: None,
             when: None,
             label,
+            call_site: Location::caller(),
             reading_kind: LockKind::Exclusive,
             writing_kind: LockKind::Exclusive,
             wait: Duration::from_secs(10),

@@ -99,7 +99,10 @@ where
         let mut inner = take_ready(&mut self.inner);
         let on_disconnect = self.layer.on_disconnect;
         Box::pin(async move {
-            let work = lock.await?.run(async move { inner.call(request).await });
+            let work = lock
+                .scoped()
+                .await?
+                .run(async move { inner.call(request).await });
             on_disconnect.apply(work).await?
         })
     }

@@ -222,3 +222,21 @@ async fn min_hold_refuses_a_double_submit_without_delaying_the_first() {
     assert!(store.redis.query::<i64>(&["PTTL", KEY]) > 30_000);
     assert_eq!(work.started.get(), 1);
 }
+
+#[tokio::test]
+async fn a_hold_is_reported_where_the_layer_was_built() {
+    let store = Store::start().await;
+    let locks = || store.locks.clone();
+    let layers = [
+        LockLayer::new(locks(), TEMPLATE),
+        LockLayer::try_new(locks(), TEMPLATE).unwrap(),
+        LockLayer::from_fn(locks(), || KEY),
+    ];
+    for layer in layers {
+        let handler = any(async || LockClient::ambient().unwrap().held()[0].call_site.file());
+        assert_eq!(
+            Site::orders(layer, handler).await.send(order()).await.ok(),
+            file!()
+        );
+    }
+}

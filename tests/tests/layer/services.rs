@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use lock_core::LockError;
-use lock_tests::{millis, soon};
+use lock_tests::{Logs, millis, soon};
 use lock_tower::{Body, LockByLayer, OnDisconnect, ProvideLayer};
 use tower::{BoxError, Layer, Service, ServiceExt, limit::ConcurrencyLimit, service_fn};
 
@@ -151,4 +151,31 @@ async fn a_dropped_call_finishes_unless_told_to_cancel() {
         store.released().await;
         assert_eq!(work.finished.get(), finished);
     }
+}
+
+#[tokio::test]
+async fn calls_joined_in_one_task_take_turns_without_a_warning() {
+    const JOINED: &str = "lock:joined";
+    let (store, logs) = (Store::start().await, Logs::capture());
+    let inside = std::sync::Arc::new(tokio::sync::Mutex::new(()));
+    let alone = service_fn(move |_| {
+        let inside = inside.clone();
+        async move {
+            let _alone = inside.try_lock()?;
+            tokio::time::sleep(millis(20)).await;
+            Ok::<_, BoxError>(())
+        }
+    });
+    let http = store.keyed(JOINED).layer(alone.clone());
+    let general = LockByLayer::new(move |_| store.locks.lock(JOINED)).layer(alone);
+    let call = || {
+        (
+            http.clone().oneshot(order()),
+            general.clone().oneshot(order()),
+        )
+    };
+    let ((first, second), (third, fourth)) = (call(), call());
+    let (first, (), third, ()) = tokio::try_join!(first, second, third, fourth).unwrap();
+    assert!(first.status().is_success() && third.status().is_success());
+    assert_eq!(logs.at_least(tracing::Level::WARN, JOINED), [""; 0]);
 }
