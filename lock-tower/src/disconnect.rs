@@ -34,7 +34,8 @@ impl OnDisconnect {
     {
         match self {
             Self::Finish { grace } => Either::Left(lock_core::detach(work, Some(grace))),
-            Self::Cancel => Either::Right(work),
+            // Boxed like the other, or the caller's future would always have room for it.
+            Self::Cancel => Either::Right(Box::pin(work)),
         }
     }
 }

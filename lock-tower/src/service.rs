@@ -65,12 +65,13 @@ where
                 .streaming_limit
                 .filter(|_| parts.method != Method::HEAD);
             // Even `call` waits for the lock, since a service may start its work there.
-            let handler = async move {
+            // It is boxed because each future around it would otherwise have room for a copy.
+            let handler = Box::pin(async move {
                 inner
                     .call(Request::from_parts(parts, body))
                     .await
                     .map(IntoResponse::into_response)
-            };
+            });
             let Some(guard) = guard else {
                 return config.locks.provide(handler).await;
             };

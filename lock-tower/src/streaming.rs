@@ -8,7 +8,7 @@ use axum::{
     http::header::CONTENT_LENGTH,
     response::Response,
 };
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use lock_core::LockGuard;
@@ -32,42 +32,39 @@ pub(crate) fn hold_until_end(guard: LockGuard, response: Response, limit: Durati
     let (sender, mut receiver) = mpsc::channel(1);
     let work = guard.run(timeout(limit, async move {
         tokio::select! {
-            last = forward(body, length, &sender) => last,
-            () = sender.closed() => Ok(None),
+            tail = forward(body, length, &sender) => tail,
+            () = sender.closed() => Ok(Vec::new()),
         }
     }));
     let task = tokio::spawn(work.in_current_span());
 
     // A panic, a lost lock, the limit and a failed body all abort the response, so that the
     // client can't take a part for the whole.
-    let last = async { Ok::<_, BoxError>(task.await????) };
+    let tail = async { Ok::<_, BoxError>(stream::iter(task.await????).map(Ok)) };
     let frames = stream::poll_fn(move |cx| receiver.poll_recv(cx))
         .map(Ok)
-        .chain(stream::once(last).filter_map(async |last| last.transpose()));
+        .chain(tail.try_flatten_stream());
     Response::from_parts(parts, Body::new(StreamBody::new(frames)))
 }
 
-/// Sends on every frame but the one that tells the client that the response is complete. That one
-/// is returned, to follow the release.
+/// Sends on the frames of `body`, but for those that tell the client that the response is complete:
+/// the last of a known `length`, and trailers. They are returned, to follow the release.
 async fn forward(
     mut body: Body,
     length: Option<usize>,
     sender: &mpsc::Sender<Frame<Bytes>>,
-) -> Result<Option<Frame<Bytes>>, axum::Error> {
-    let mut sent = 0;
+) -> Result<Vec<Frame<Bytes>>, BoxError> {
+    let length = length.unwrap_or(usize::MAX);
+    let (mut read, mut tail) = (0, Vec::new());
     while let Some(frame) = body.frame().await.transpose()? {
-        sent += frame.data_ref().map_or(0, Bytes::len);
-        if frame.is_trailers() {
-            return Ok(Some(frame));
-        }
-        if length.is_some_and(|length| sent >= length) {
-            // The stream may still have work to do after its last byte, which needs the lock too.
-            body.frame().await.transpose()?;
-            return Ok(Some(frame));
-        }
-        if sender.send(frame).await.is_err() {
+        read += frame.data_ref().map_or(0, Bytes::len);
+        if read > length {
+            return Err("the response body is longer than its Content-Length".into());
+        } else if read == length || frame.is_trailers() {
+            tail.push(frame);
+        } else if sender.send(frame).await.is_err() {
             break;
         }
     }
-    Ok(None)
+    Ok(tail)
 }

@@ -238,3 +238,36 @@ async fn the_limit_or_a_loss_aborts_a_held_stream_that_nobody_reads() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_held_stream_keeps_its_trailers_and_reenters_the_lock() {
+    let store = Store::start().await;
+    for headers in [
+        HeaderMap::new(),
+        HeaderMap::from_iter([(header::CONTENT_LENGTH, 4.into())]),
+    ] {
+        let body = Body::from_stream(stream::iter(["da", "ta", ""].map(anyhow::Ok))).with_trailers(
+            async {
+                let locks = LockClient::ambient().unwrap();
+                let count = locks
+                    .lock(KEY)
+                    .run(locks.hold_count(KEY))
+                    .await
+                    .unwrap()
+                    .unwrap();
+                Some(Ok(HeaderMap::from_iter([(
+                    "holds".parse().unwrap(),
+                    count.into(),
+                )])))
+            },
+        );
+        let layer = store.layer().hold_while_streaming(secs(60));
+        let site = Site::orders(layer, respond_once(headers, Body::new(body))).await;
+        let response = site.open(Protocol::Http2, order()).await.unwrap();
+        let body = soon("the body ends", response.into_body().collect())
+            .await
+            .unwrap();
+        assert_eq!(body.trailers().unwrap()["holds"], "2");
+        assert_eq!(body.to_bytes(), "data");
+    }
+}

@@ -59,6 +59,7 @@ async fn at_most_n_requests_per_tenant_run_across_instances() {
     let instance = async |locks| {
         let layer = LockLayer::new(locks, "lock:tenant:{header.x-tenant:str}")
             .semaphore(2)
+            .fair()
             .wait(millis(50));
         Site::orders(layer, work.handler()).await
     };
