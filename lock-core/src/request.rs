@@ -13,10 +13,13 @@ use crate::guard::{Pins, finish};
 use crate::holds::{Caller, Patience, Pinned, Terms};
 use crate::key::Key;
 use crate::settings::{MIN_LEASE, check_range};
-use crate::{Hold, Label, LockClient, LockError, LockGuard, LockKind, Scope, detach};
+use crate::{Hold, Label, LockClient, LockError, LockGuard, LockKind, LossReason, Scope, detach};
 
 /// The most names in one [`LockClient::lock_all`].
 pub const MAX_NAMES: usize = 1024;
+
+/// A lease that ran out this often while later keys were awaited is too short for the set.
+const MAX_PASSES: u32 = 8;
 
 pub(crate) type Keys = SmallVec<[Key; 1]>;
 
@@ -47,7 +50,8 @@ impl OnLost {
 /// - [`LockError::Busy`] if someone else still holds the lock when the [`wait`](Self::wait) ends.
 /// - [`LockError::Unavailable`] if the store is down when the wait ends. A wait with no limit ends
 ///   after 5 s of that.
-/// - [`LockError::Lost`] for a re-entry of a lock that was lost.
+/// - [`LockError::Lost`] for a re-entry of a lock that was lost, and for a lease so short that
+///   it runs out before the grant is complete.
 /// - Other variants at once, for a bad name or lease, a key that holds other data, a server that
 ///   forbids locking, or a client that is shutting down.
 ///
@@ -263,7 +267,9 @@ impl LockRequest {
         let mut ordered: Vec<&Key> = keys.iter().collect();
         ordered.sort_unstable_by_key(|key| &***key);
         ordered.dedup();
+        let mut passes = 0;
         loop {
+            passes += 1;
             let mut taken = Unused(Pins::new());
             match self.take_each(&ordered, patience, &mut taken.0).await {
                 Ok(None) => {
@@ -273,11 +279,9 @@ impl LockRequest {
                 }
                 failure => {
                     let _ = finish(taken.0.drain(..).map(Pinned::end_unused).collect()).await;
-                    if let Some(lapsed) = failure?.filter(|_| patience.is_over(Instant::now())) {
-                        return Err(LockError::Busy {
-                            key: lapsed.to_string(),
-                            retry_after: None,
-                        });
+                    let give_up = passes == MAX_PASSES || patience.is_over(Instant::now());
+                    if let Some(lapsed) = failure?.filter(|_| give_up) {
+                        return Err(lapsed.lost(LossReason::Expired));
                     }
                 }
             }

@@ -13,6 +13,8 @@ pub(super) struct Claim {
     pub attempt: Option<Attempt>,
     /// It may have a place in the store's queue.
     pub queued: bool,
+    /// Holds came into doubt while its attempt was in flight.
+    pub doubted: bool,
     /// An attempt may have been granted unseen, or may yet be until this instant.
     pub uncertain_until: Option<Instant>,
 }
@@ -31,6 +33,7 @@ impl Claim {
             ttl,
             attempt: None,
             queued: false,
+            doubted: false,
             uncertain_until: None,
         }
     }

@@ -13,10 +13,10 @@ use crate::key::Key;
 use crate::settings::MAX_LEASE;
 use crate::signals::Renewal;
 use crate::store::{Action, Answer, Op, Outcome, Owner};
-use crate::{HeldLock, Label, LockKind, LossReason};
+use crate::{HeldLock, Label, LockError, LockKind, LossReason};
 
 /// A lease passes between local callers this often and this long after its grant. Then it goes back
-/// through the store, where other processes get their turn.
+/// through the store, where other processes get their turn. `fence.lua` has the same number.
 const MAX_HAND_OVERS: i64 = 32;
 const HAND_OVER_WINDOW: Duration = Duration::from_millis(100);
 
@@ -58,7 +58,8 @@ struct Holder {
 
 /// How a lease's last holder left it.
 pub(super) struct Ending {
-    pub loss: Option<LossReason>,
+    /// `None` if it was lost.
+    pub trusted_until: Option<Instant>,
     pub may_hand_over: bool,
     pub last_token: Option<i64>,
     pub keep_until: Option<Instant>,
@@ -90,7 +91,10 @@ impl Lease {
         let state = State {
             confirmed_at: sent,
             loss: None,
-            due: next_renewal(terms.lease, sent, engine),
+            due: claim
+                .doubted
+                .then_some(now)
+                .or(next_renewal(terms.lease, sent, engine)),
             renewing: false,
             min_hold: terms.min_hold,
             hand_overs: 0,
@@ -176,6 +180,10 @@ impl Lease {
             return;
         }
         state.loss = Some(reason);
+        engine
+            .store
+            .as_memory()
+            .inspect(|memory| memory.stop_renewing(&self.key, self.owner));
         state.holder.label.lost(reason);
         if let Some(suppressed) = engine.log.losses.admit() {
             let call_site = state.holder.caller.site;
@@ -229,13 +237,13 @@ impl Lease {
 
     pub(super) fn ending(&self, engine: &Engine, now: Instant) -> Ending {
         let state = &mut *self.state.lock();
-        let loss = self.check_state(state, engine, now).err();
+        let trusted_until = self.check_state(state, engine, now).ok();
         let keep_until = Some(self.granted_at + state.min_hold).filter(|until| *until > now);
         let plain =
             self.kind == LockKind::Exclusive && self.fixed.is_none() && state.min_hold.is_zero();
         Ending {
-            loss,
-            may_hand_over: plain && loss.is_none() && self.in_hand_over_window(state, now),
+            trusted_until,
+            may_hand_over: plain && trusted_until.is_some() && self.in_hand_over_window(state, now),
             last_token: (state.hand_overs > 0).then_some(self.first_token + state.hand_overs),
             keep_until,
             expired_by: now + self.length(engine).max(state.min_hold),
@@ -350,17 +358,18 @@ impl Lease {
     }
 
     /// Starts a fixed lease afresh, if it has been waiting for other keys. Says whether it is held.
-    pub(super) async fn restart(&self, engine: &Engine) -> bool {
+    pub(super) async fn restart(&self, engine: &Engine) -> Result<bool, LockError> {
         let sent = Instant::now();
         let stale = |length: Duration| sent - self.granted_at > length / 100;
         if self.fixed.is_some_and(stale) && self.is_fresh(engine, sent) {
             let renewal = self.renewal(&self.state.lock(), engine, sent);
             match engine.store.submit(self.op(renewal)).await.result {
                 Ok(Outcome::Done) => self.state.lock().confirmed_at = sent,
-                _ => return false,
+                Ok(_) => return Ok(false),
+                Err(fault) => return Err(fault.to_error(Some(&self.key))),
             }
         }
-        self.check(engine, Instant::now()).is_ok()
+        Ok(self.check(engine, Instant::now()).is_ok())
     }
 }
 

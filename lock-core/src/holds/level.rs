@@ -233,7 +233,7 @@ impl Pinned {
     pub async fn restart_lease(&self) -> Result<bool, LockError> {
         let level = self.level();
         match level.depth {
-            1 => Ok(level.lease.restart(&level.engine).await),
+            1 => level.lease.restart(&level.engine).await,
             _ => level.check().map(|_| true),
         }
     }
@@ -253,7 +253,10 @@ impl Pinned {
                 Some(above) if level.depth > 1 => level = above,
                 _ => {
                     level.lease.note_hold_ended();
-                    return level.engine.end_lease(&level.lease);
+                    match level.engine.end_lease(&level.lease) {
+                        None => break,
+                        release => return release,
+                    }
                 }
             }
         }

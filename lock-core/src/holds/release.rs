@@ -42,8 +42,8 @@ struct Release {
     expired_by: Instant,
     /// How many release messages the slot had heard before this one.
     heard: u64,
-    /// Its holder has been told of a loss, and need not wait for the store.
-    lost: bool,
+    /// `None` if its holder has been told of a loss, and need not wait for the store.
+    trusted_until: Option<Instant>,
 }
 
 impl Engine {
@@ -75,7 +75,7 @@ impl Engine {
             last_token: ending.last_token,
             keep_until: ending.keep_until,
             uncertain_until: lease.uncertain_until,
-            lost: ending.loss.is_some(),
+            trusted_until: ending.trusted_until,
             ..self.start_leaving(slot, lease.kind, lease.owner, now, ending.expired_by)
         })
     }
@@ -105,7 +105,7 @@ impl Engine {
             uncertain_until: None,
             expired_by,
             heard: slot.contention.as_ref().map_or(0, |it| it.courtesy.heard()),
-            lost: false,
+            trusted_until: None,
         }
     }
 
@@ -175,7 +175,7 @@ impl Engine {
     }
 
     /// Sends a release once, and tells the slot how it went.
-    async fn release_once(&self, release: &Release, unseat: bool) -> Answer {
+    async fn release_once(self: &Arc<Self>, release: &Release, unseat: bool) -> Answer {
         let sent = Instant::now();
         let action = match release.keep_until.filter(|until| *until > sent) {
             Some(until) => Action::Keep { ttl: until - sent },
@@ -186,11 +186,11 @@ impl Engine {
         let answer = self.store.submit(release.op(action)).await;
         self.table.with(&release.key, |slot| {
             match &answer.result {
-                Ok(Outcome::Released { listeners: Some(0) }) => slot.note_answer(),
-                Ok(Outcome::Released { listeners }) => {
+                Ok(Outcome::Released { listeners }) if *listeners != Some(0) => {
                     slot.note_answer();
                     release.yield_to_rivals(slot, *listeners, sent);
                 }
+                Ok(_) => slot.note_answer(),
                 Err(fault) if fault.is_transient() => {
                     slot.note_outage(fault.clone(), sent, Instant::now())
                 }
@@ -200,11 +200,12 @@ impl Engine {
                 slot.unseat(release.owner);
             }
         });
+        self.start_watchdog();
         answer
     }
 
     /// Repeats a release until the store has it and no acquire can follow it, or the key has expired.
-    async fn release_surely(&self, release: &Release) {
+    async fn release_surely(self: &Arc<Self>, release: &Release) {
         loop {
             let sent = Instant::now();
             let next = match self.release_once(release, true).await.result {
@@ -227,7 +228,7 @@ impl Engine {
         }
     }
 
-    async fn withdraw(&self, mut release: Release, mut claim: Claim) {
+    async fn withdraw(self: &Arc<Self>, mut release: Release, mut claim: Claim) {
         let mut may_hold = claim.uncertain_until.is_some();
         if let Some(attempt) = &mut claim.attempt {
             // The reply may be slow, or its runtime stalled, while the lock is already ours.
@@ -289,9 +290,12 @@ impl Chore {
                 self.engine.store_count(lease).await;
                 (true, Ok(()))
             }
-            Some(Task::Release(lease, release)) if !release.lost => {
+            Some(Task::Release(lease, release)) if release.trusted_until.is_some() => {
                 let answer = self.engine.release_once(release, true).await;
-                let removed = matches!(answer.result, Ok(Outcome::Absent)) && !answer.uncertain;
+                // A release that was slow may find that the key has simply expired since the work ended.
+                let removed = matches!(answer.result, Ok(Outcome::Absent))
+                    && !answer.uncertain
+                    && Some(Instant::now()) < release.trusted_until;
                 let done = answer.result.is_ok() && release.uncertain_until.is_none();
                 if removed {
                     lease.lose_in_hindsight(&self.engine);

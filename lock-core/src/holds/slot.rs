@@ -49,6 +49,8 @@ pub(super) struct Waiter {
     pub waker: Waker,
     /// It may ask the store although it is not first.
     pub invited: bool,
+    /// The store says that it is its turn.
+    pub prodded: bool,
     pub claim: Option<Claim>,
     /// A lease handed over to it, and not yet picked up.
     pub inheritance: Option<Arc<Lease>>,
@@ -166,6 +168,16 @@ impl Slot {
         })
     }
 
+    /// Whether a newcomer would wait for nobody in this process, and for no rival that is known of.
+    pub fn has_seat_for(&self, kind: LockKind, engine: &Engine, now: Instant) -> bool {
+        let holders = self
+            .leases()
+            .filter(|it| it.check(engine, now).is_ok())
+            .map(|it| it.kind);
+        (self.waiters.is_empty() || !self.is_subscribed())
+            && kind.fits_beside(holders.chain(self.waiters.values().map(|it| it.kind)))
+    }
+
     pub fn is_first(&self, ticket: Ticket) -> bool {
         self.waiters
             .first_key_value()
@@ -188,6 +200,14 @@ impl Slot {
             .range_mut((Bound::Excluded(ticket), Bound::Unbounded));
         for (_, waiter) in later.take_while(|(_, it)| it.kind == LockKind::Read && !it.invited) {
             waiter.invited = true;
+            waiter.waker.wake_by_ref();
+        }
+    }
+
+    pub fn prod(&mut self, owner: Owner) {
+        let claims = |it: &&mut Waiter| it.claim.as_ref().is_some_and(|claim| claim.owner == owner);
+        if let Some(waiter) = self.waiters.values_mut().find(claims) {
+            waiter.prodded = true;
             waiter.waker.wake_by_ref();
         }
     }
@@ -224,6 +244,9 @@ impl Slot {
     /// Has the watchdog check the holds, and the first waiter ask again.
     pub fn doubt(&mut self, now: Instant) {
         self.leases().for_each(|lease| lease.doubt(now));
+        for claim in self.waiters.values_mut().filter_map(|it| it.claim.as_mut()) {
+            claim.doubted = claim.attempt.is_some();
+        }
         self.nudge();
     }
 

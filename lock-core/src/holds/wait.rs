@@ -83,7 +83,7 @@ impl<'a> Wait<'a> {
     }
 
     fn advance(&mut self, slot: &mut Slot, now: Instant, cx: &mut Context<'_>) -> Step {
-        if self.engine.is_shutting_down() {
+        if self.engine.is_shutting_down() && self.under.is_none() {
             return Step::Failed(LockError::ShuttingDown {
                 key: self.key.to_string(),
             });
@@ -127,12 +127,10 @@ impl<'a> Wait<'a> {
         let (kind, limit) = (self.terms.kind, self.terms.max_waiters);
         if self.in_line {
             self.evictions += 1;
-        } else if slot.waiters.len() >= limit
+        } else if self.ticket == NO_TICKET
+            && slot.waiters.len() >= limit
             && self.under.is_none()
-            && !(slot.waiters.is_empty()
-                && slot
-                    .obstacle(kind, self.engine, self.patience.since)
-                    .is_none())
+            && !slot.has_seat_for(kind, self.engine, self.patience.since)
         {
             return Err(LockError::TooManyWaiters {
                 key: self.key.to_string(),
@@ -166,6 +164,7 @@ impl<'a> Wait<'a> {
             may_inherit: self.terms.allow_hand_over(),
             waker: cx.waker().clone(),
             invited,
+            prodded: false,
             claim: None,
             inheritance: None,
             unanswered: 0,
@@ -222,6 +221,10 @@ impl<'a> Wait<'a> {
                 slot.note_answer();
                 let ttl = match outcome {
                     Outcome::Refused { ttl } => ttl,
+                    Outcome::NotFirst { first } => {
+                        slot.prod(first);
+                        RECHECK
+                    }
                     _ => RECHECK,
                 };
                 if over {
@@ -318,6 +321,9 @@ impl<'a> Wait<'a> {
         let kind = self.terms.kind;
         let first = slot.is_first(self.ticket);
         let waiter = self.waiter(slot);
+        if std::mem::take(&mut waiter.prodded) {
+            return Some(now);
+        }
         let (invited, queued) = (waiter.invited, waiter.is_queued_in_store());
         if !first && !invited {
             return None;
@@ -328,7 +334,11 @@ impl<'a> Wait<'a> {
             Some(Obstacle { until, .. }) if kind == LockKind::Fair => {
                 return Some(retry_at.min(until));
             }
-            Some(Obstacle { until, .. }) => return Some(until),
+            Some(Obstacle { until, .. }) => {
+                // The first reader to get in invites the others anew.
+                self.waiter(slot).invited = false;
+                return first.then_some(until);
+            }
             None => {}
         }
         let nudged = first && slot.nudges != self.nudges_seen && slot.outage().is_none();
@@ -355,17 +365,19 @@ impl<'a> Wait<'a> {
     /// `Unavailable`, so the waiter asks once, out of turn.
     fn last_chance(&mut self, slot: &mut Slot, now: Instant) -> Option<Step> {
         let kind = self.terms.kind;
+        let outage = slot.outage().filter(|it| it.latest > self.patience.since);
+        let outage = outage.map(|it| it.fault.to_error(Some(self.key)));
         if self.under.is_none() {
             match slot.obstacle(kind, self.engine, now) {
                 Some(Obstacle { held: true, until }) => {
                     return Some(Step::Failed(self.busy(until - now)));
                 }
-                Some(Obstacle { held: false, until }) => {
+                Some(Obstacle { held: false, until }) if outage.is_none() => {
                     let waker = self.waiter(slot).waker.clone();
                     slot.contention().impatient.push(waker);
                     return Some(Step::Sleep(Some(until)));
                 }
-                None => {}
+                _ => {}
             }
             // A stream of impatient readers must not starve a writer that waits for local readers.
             if slot.leases().next().is_some()
@@ -381,8 +393,8 @@ impl<'a> Wait<'a> {
                 }));
             }
         }
-        if let Some(outage) = slot.outage().filter(|it| it.latest > self.patience.since) {
-            return Some(Step::Failed(outage.fault.to_error(Some(self.key))));
+        if let Some(error) = outage {
+            return Some(Step::Failed(error));
         }
         // Whatever the answer, there is no further attempt.
         self.patience.until = Some(now);

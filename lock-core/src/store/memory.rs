@@ -73,11 +73,24 @@ impl MemoryStore {
             .with_lock(key, |lock, _, _| lock.holders.drain(..).count() > 0)
     }
 
+    /// Lets the watchdog lease of `owner` run out.
+    pub fn stop_renewing(&self, key: &Key, owner: Owner) {
+        self.state.lock().with_lock(key, |lock, clock, _| {
+            if let Some(holder) = lock.holders.iter_mut().find(|it| it.owner == owner) {
+                holder.expires = clock.now + holder.remaining(clock);
+                holder.renewed_for = None;
+            }
+        });
+    }
+
     pub fn apply(&self, op: Op) -> Answer {
         let mut state = self.state.lock();
         let result = match state.down_since {
-            Some(_) => Err(Fault::outage("the in-memory store was made unavailable")),
-            None => Ok(state.with_lock(&op.key, |lock, clock, last_token| {
+            // These places have no deadline, so leaving one must not fail.
+            Some(_) if !matches!(op.action, Action::Leave) => {
+                Err(Fault::outage("the in-memory store was made unavailable"))
+            }
+            _ => Ok(state.with_lock(&op.key, |lock, clock, last_token| {
                 self.run(&op, lock, clock, last_token)
             })),
         };

@@ -97,6 +97,10 @@ pub(crate) enum Outcome {
     Released {
         listeners: Option<u32>,
     },
+    /// A fair lock is free, but for this other waiter of the same client.
+    NotFirst {
+        first: Owner,
+    },
     /// The owner does not hold the lock, or there is no lock to inspect.
     Absent,
     Found(Box<Found>),

@@ -19,6 +19,7 @@ pub(super) struct Exchange<'a> {
     pipe: &'a Pipe,
     /// Set once anything may have been sent.
     link: Option<Arc<Link>>,
+    started: Instant,
 }
 
 struct Replies {
@@ -45,6 +46,7 @@ impl<'a> Exchange<'a> {
             store,
             pipe,
             link: None,
+            started: Instant::now(),
         };
         let address = &pipe.server.address;
         match tokio::time::timeout(pipe.timeout, exchange.send(&jobs)).await {
@@ -145,6 +147,9 @@ impl<'a> Exchange<'a> {
         if let Some(link) = self.link.as_ref().filter(|_| batch.server_time != 0) {
             link.saw_server_time(batch.server_time);
         }
+        let server = &self.pipe.server;
+        let replicated = server.replicas.are_expected();
+        let mut acknowledged = false;
         for mut job in call {
             if batch.came_late() {
                 // The server's clock jumped, or an older job set the call's deadline.
@@ -167,8 +172,20 @@ impl<'a> Exchange<'a> {
                     job.uncertain = true;
                     job.answer(Err(fault.clone()));
                 }
-                (result, _) => job.answer(result),
+                (released @ Ok(_), _)
+                    if replicated && matches!(job.op.action, Action::Release { .. }) =>
+                {
+                    server.releases.record(job.finish(released))
+                }
+                (result, _) => {
+                    acknowledged |= job.needs_replica()
+                        && matches!(result, Ok(Outcome::Granted { .. } | Outcome::Done));
+                    job.answer(result);
+                }
             }
+        }
+        if acknowledged && replicated {
+            server.releases.confirm(self.started);
         }
     }
 

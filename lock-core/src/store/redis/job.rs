@@ -66,9 +66,15 @@ impl Job {
     }
 
     pub fn answer(self, result: Result<Outcome, Fault>) {
+        self.finish(result);
+    }
+
+    /// Answers, and gives the operation back.
+    pub fn finish(self, result: Result<Outcome, Fault>) -> Op {
         let _ = self.reply.send(Answer {
             result,
             uncertain: self.uncertain,
         });
+        self.op
     }
 }

@@ -15,6 +15,7 @@ mod layout;
 mod link;
 mod node;
 mod pipe;
+mod release_log;
 mod replicas;
 mod replies;
 mod routes;
@@ -40,7 +41,7 @@ use self::routes::Routes;
 pub(crate) use self::subscriber::Subscription;
 use self::url::Address;
 pub(crate) use self::url::{RedisUrl, StoreUrl};
-use super::{Answer, Fault, Hint, HintSink, Op, Reply};
+use super::{Answer, Fault, Hint, HintSink, Op, Pending, Reply};
 use crate::key::Key;
 use crate::settings::Settings;
 use crate::{LockError, LockKind};
@@ -178,6 +179,13 @@ impl RedisStore {
             .expect("nothing is routed before the first refresh")
     }
 
+    /// Sends releases again, for nobody's answer.
+    fn repeat(self: &Arc<Self>, releases: Vec<Op>) {
+        for release in releases {
+            self.submit(release, Pending::channel().0);
+        }
+    }
+
     fn route(self: &Arc<Self>, job: Job) {
         if let Some(node) = self.routes.read().primary_of(job.shard) {
             return node.send(self, job);
@@ -258,6 +266,12 @@ impl RedisStore {
             Some(layout) => layout.sharding,
             None => self.deployment.probe(&map, prefix).await?,
         };
+        let earlier: Vec<_> = self
+            .routes
+            .read()
+            .primaries()
+            .map(|it| Arc::clone(&it.server))
+            .collect();
         if self.routes.write().replace(map, self.settings.replicas) {
             // Only now that there are routes may operations start.
             self.layout
@@ -265,6 +279,9 @@ impl RedisStore {
             for node in self.routes.read().primaries() {
                 node.subscriber(self);
             }
+            earlier
+                .iter()
+                .for_each(|server| self.repeat(server.releases.take()));
             (self.hints)(Hint::Reconnected);
         }
         Ok(())

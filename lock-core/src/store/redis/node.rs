@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use super::RedisStore;
 use super::job::Job;
 use super::pipe::{Lane, Pipe};
+use super::release_log::ReleaseLog;
 use super::replicas::Replicas;
 use super::subscriber::Subscriber;
 use super::url::Address;
@@ -18,6 +19,7 @@ use crate::store::{Action, Fault};
 pub(super) struct Server {
     pub address: Address,
     pub replicas: Replicas,
+    pub releases: ReleaseLog,
 }
 
 /// Dropping it closes its connections.
@@ -37,6 +39,7 @@ impl Node {
         let server = Arc::new(Server {
             address,
             replicas: Replicas::new(required_replicas),
+            releases: ReleaseLog::default(),
         });
         Self {
             server,

@@ -15,7 +15,7 @@ use super::exchange::Exchange;
 use super::job::Job;
 use super::link::Link;
 use super::node::Server;
-use crate::store::Fault;
+use crate::store::{Fault, Hint};
 
 /// Several batches in flight keep Redis busy while the client handles replies.
 const BATCH_SIZE: usize = 64;
@@ -88,16 +88,18 @@ impl Pipe {
         }
     }
 
-    pub async fn link(&self, store: &RedisStore) -> Result<Arc<Link>, Fault> {
+    pub async fn link(&self, store: &Arc<RedisStore>) -> Result<Arc<Link>, Fault> {
         let mut current = self.link.lock().await;
         if let Some(link) = current.as_ref().filter(|link| !link.is_retired()) {
             return Ok(Arc::clone(link));
         }
-        if current.take().is_some() {
+        let link = Box::pin(Link::open(&store.dialer, &self.server.address)).await?;
+        if current.is_some() {
             // It may be another server by now.
             self.server.replicas.forget();
+            store.repeat(self.server.releases.take());
+            (store.hints)(Hint::Reconnected);
         }
-        let link = Box::pin(Link::open(&store.dialer, &self.server.address)).await?;
         Ok(Arc::clone(current.insert(Arc::new(link))))
     }
 }

@@ -18,6 +18,9 @@ use crate::store::Fault;
 
 /// How long a primary is believed to have no replicas.
 const ALONE_FOR: Duration = Duration::from_secs(1);
+/// Without a replica, a probe costs its whole wait, so it is rarer.
+const PROBE_EVERY: Duration = Duration::from_secs(10);
+const PROBE_MILLIS: u32 = 25;
 const MAX_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Replicas(Mutex<Need>);
@@ -37,6 +40,8 @@ enum Need {
 pub(super) enum Question {
     Wait(u32),
     Info,
+    /// A short WAIT, which shows a replica to a user who may not read INFO.
+    Probe,
 }
 
 impl Question {
@@ -48,6 +53,7 @@ impl Question {
                 let millis = (timeout / 2).min(MAX_WAIT).as_millis().max(1) as u64;
                 command.arg("WAIT").arg(replicas).arg(millis)
             }
+            Self::Probe => command.arg("WAIT").arg(1).arg(PROBE_MILLIS),
             Self::Info => command.arg("INFO").arg("replication"),
         };
         command
@@ -101,7 +107,19 @@ impl Replicas {
             Ok::<_, Fault>(replies.pop().unwrap_or(Value::Nil))
         };
         let verdict = match question {
-            Question::Info => {
+            Question::Info
+                if matches!(reply, Value::ServerError(_)) && store.deployment.is_single() =>
+            {
+                let acknowledged = redis::from_redis_value::<u32>(ask(Question::Probe).await?);
+                let until = Instant::now() + PROBE_EVERY;
+                self.learn(if acknowledged.is_ok_and(|it| it > 0) {
+                    Need::Replicated
+                } else {
+                    Need::Alone { until }
+                });
+                return Ok(());
+            }
+            Question::Info | Question::Probe => {
                 if Box::pin(self.is_alone(store, pipe, reply)).await {
                     return Ok(());
                 }
@@ -167,16 +185,20 @@ impl Replicas {
                 .standing(&pipe.server.address)
                 .await
                 .is_some_and(|standing| online.is_some() || !standing.has_replicas);
+        self.learn(if alone {
+            Need::Alone {
+                until: asked + ALONE_FOR,
+            }
+        } else {
+            Need::Replicated
+        });
+        alone
+    }
+
+    fn learn(&self, learnt: Need) {
         let mut need = self.0.lock();
         if !matches!(*need, Need::Exactly(_)) {
-            *need = if alone {
-                Need::Alone {
-                    until: asked + ALONE_FOR,
-                }
-            } else {
-                Need::Replicated
-            };
+            *need = learnt;
         }
-        alone
     }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use redis::Value;
 
 use super::layout;
-use crate::store::{Action, Fault, FaultKind, Found, Op, Outcome};
+use crate::store::{Action, Fault, FaultKind, Found, Op, Outcome, Owner};
 use crate::{HolderInfo, LockInfo, StoredKind};
 
 const NO_TTL: i64 = -1;
 const ABSENT: i64 = -2;
 const STRAY_FIELDS: i64 = -3;
+const OWN_FIRST: i64 = -100;
 
 /// The reply to one call.
 pub(super) struct Batch {
@@ -57,6 +58,9 @@ impl Batch {
         Ok(match (&op.action, code) {
             (Action::Acquire(_), None) => Outcome::Granted {
                 token: self.token_base + self.index,
+            },
+            (Action::Acquire(_), Some(code @ ..OWN_FIRST)) => Outcome::NotFirst {
+                first: Owner(code.abs_diff(OWN_FIRST)),
             },
             (Action::Acquire(_), Some(ttl)) => Outcome::Refused { ttl: lease(ttl)? },
             (_, Some(ABSENT)) => Outcome::Absent,

@@ -4,12 +4,14 @@
 --   ARGV: the deadline; then per operation the field, the mode ('' for a fair lock), the number of
 --         seats, the lease in ms, '1' to queue if refused, the field of the writer that is taking
 --         this read hold or '', and the stem of lease keys
--- Usually granted. Otherwise the code is the ms until it may be worth asking again, or NO_TTL.
+-- Usually granted. Otherwise the code is the ms until it may be worth asking again; or NO_TTL; or,
+-- if a fair lock is free for another waiter of the same client, OWN_FIRST less its owner number.
 
-local TICKET_MS = 4000
+local TICKET_MS, OWN_FIRST = 4000, -100
 local now_ms = math.floor(now / 1000)
 
--- If those ahead in the queue leave none of the `free` seats, the ms until one of them lapses.
+-- If those ahead in the queue leave none of the `free` seats, the ms until one of them lapses, and
+-- its ticket.
 local function wait_for_queue(queue, deadlines, ticket, mode, free)
   local at = 0
   while true do
@@ -21,7 +23,7 @@ local function wait_for_queue(queue, deadlines, ticket, mode, free)
       call('HDEL', deadlines, other)
     else
       at = at + 1
-      if at >= free or string.sub(other, 1, #mode + 1) ~= mode .. '|' then return left end
+      if at >= free or string.sub(other, 1, #mode + 1) ~= mode .. '|' then return left, other end
     end
   end
 end
@@ -33,14 +35,22 @@ for i = 1, (#KEYS - 1) / 4 do
   local field, mode, seats, lease, join, writer, stem = unpack(ARGV, 7 * i - 5, 7 * i + 1)
   local ticket, shared, free = mode .. '|' .. field, lease_key ~= key, tonumber(seats)
 
+  -- The mode of the holders whose leases this caller can read.
+  local company = shared and mode or mode == 'write' and 'read' or nil
+
   -- Ends as nil if the lock is ours.
   local wait = call('PTTL', key)
   if wait == ABSENT then
-    wait = wait_for_queue(queue, deadlines, ticket, mode, free)
+    local first
+    wait, first = wait_for_queue(queue, deadlines, ticket, mode, free)
+    -- A release wakes one waiter per client. After a restart, that may not be the client's first.
+    local client, owner = string.match(first or '', '^(|.*:)(%d+)$')
+    if client and string.sub(ticket, 1, #client) == client then wait = OWN_FIRST - owner end
   elseif on_hash('HEXISTS', key, field) == 1
       or (writer ~= '' and on_hash('HEXISTS', key, writer) == 1) then
     wait = nil
-  elseif wait ~= NO_TTL and shared and on_hash('HGET', key, 'mode') == mode then
+  elseif wait ~= NO_TTL and company and on_hash('HGET', key, 'mode') == company then
+    -- Those who leave no seat may be dead.
     local taken, stray = call('HLEN', key) - 1, false
     if taken >= free then taken, wait, stray = settle(key, stem) end
     if stray then

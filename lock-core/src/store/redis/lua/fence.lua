@@ -14,8 +14,13 @@ if now > tonumber(ARGV[1]) then return reply end
 local base = math.max(now, tonumber(call('GET', KEYS[1])) or 0)
 reply[2] = base
 
+-- Hand-overs count up from a token, and a holder that dies never reports them. By the end of its
+-- lease the clock has passed them, unless it is far behind the counter: then they are set aside.
+local MAX_HAND_OVERS = 32
+local spare = base > now + 50000 and MAX_HAND_OVERS or 0
+
 local function finish(last_granted)
-  if last_granted then call('SET', KEYS[1], string.format('%d', base + last_granted)) end
+  if last_granted then call('SET', KEYS[1], string.format('%d', base + last_granted + spare)) end
   return reply
 end
 

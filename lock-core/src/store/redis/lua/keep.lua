@@ -14,10 +14,15 @@ for i = 1, #KEYS / 2 do
     call('PERSIST', key)
     report(i, STRAY_FIELDS)
   else
-    -- A writer shares the hash's TTL with its own read hold, if it has one.
-    local keep = mode == 'write' and call('HLEN', key) > 2 and math.max(call('PTTL', key), ms) or ms
+    -- After a downgrade the hash's TTL is the reader's, so the writer stays on as one more reader.
+    if mode == 'write' and call('HLEN', key) > 2 then
+      call('HDEL', key, field)
+      field = string.gsub(field, ':write$', '')
+      lease_key = stem .. ':' .. field .. ':rwlock_timeout:1'
+      call('SET', lease_key, '1')
+    end
     -- PEXPIRE goes first: a server that is out of memory refuses HSET as a script's first write.
-    call('PEXPIRE', lease_key, keep)
+    call('PEXPIRE', lease_key, ms)
     call('HSET', key, field, '0')
     if lease_key ~= key then settle(key, stem) end
   end

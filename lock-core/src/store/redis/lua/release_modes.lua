@@ -4,7 +4,8 @@
 --         per operation
 -- The codes are those of release.lua.
 
--- Among more holders than this, leaving must not cost a visit to each. The last few settle.
+-- Among more holders than this, leaving must not cost a visit to each. So only some of them settle,
+-- picked by their owner numbers, which is still often enough to clear out a dead crowd.
 local CROWD = 8
 
 for i = 1, #KEYS / 2 do
@@ -16,7 +17,9 @@ for i = 1, #KEYS / 2 do
     report(i, ABSENT)
   else
     local left, _, stray = call('HLEN', key) - 1, nil, false
-    if left <= CROWD or mode == 'write' then left, _, stray = settle(key, stem) end
+    if mode == 'write' or left <= CROWD or string.match(field, '%d+$') % left < CROWD then
+      left, _, stray = settle(key, stem)
+    end
     if stray then
       report(i, STRAY_FIELDS)
     elseif left == 0 or mode ~= 'read' then
