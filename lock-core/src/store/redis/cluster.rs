@@ -4,6 +4,7 @@
 //! it refreshes its routes, so one dead shard would stall the others. We route by ourselves.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -15,6 +16,7 @@ use super::deployment::{Standing, info_field};
 use super::replies::unexpected;
 use super::routes::SlotMap;
 use super::url::Address;
+use super::vote::{Opinion, SETTLE};
 use crate::store::Fault;
 
 /// How many nodes a refresh asks. One may be cut off and out of date.
@@ -67,7 +69,12 @@ impl Cluster {
         Ok(slots)
     }
 
-    pub async fn standing(&self, control: &Control, primary: &Address) -> Option<Standing> {
+    pub async fn standing(
+        &self,
+        control: &Control,
+        primary: &Address,
+        alone_for: Duration,
+    ) -> Option<Standing> {
         let voters = self.latest.lock().primaries.clone();
         let id = match voters.get(primary) {
             Some(id) => id.clone(),
@@ -78,17 +85,16 @@ impl Cluster {
             }
         };
         let mut votes: FuturesUnordered<_> =
-            voters.keys().map(|it| vote(control, it, &id)).collect();
+            voters.keys().map(|it| opinion(control, it, &id)).collect();
         let (mut ayes, mut has_replicas) = (0, false);
         while let Some(vote) = votes.next().await {
-            let Some(vote) = vote else { continue };
+            let Some(vote) = vote.filter(|it| it.vouches(alone_for)) else {
+                continue;
+            };
             ayes += 1;
             has_replicas |= vote.has_replicas;
             if ayes > voters.len() / 2 {
-                votes
-                    .take_until(tokio::time::sleep(control::SETTLE))
-                    .count()
-                    .await;
+                votes.take_until(tokio::time::sleep(SETTLE)).count().await;
                 return Some(Standing { has_replicas });
             }
         }
@@ -145,19 +151,33 @@ async fn view(control: &Control, node: Address) -> Result<View, Fault> {
     Ok(view)
 }
 
-/// `Some` if `voter` sees the node `id` as a primary in good health.
-async fn vote(control: &Control, voter: &Address, id: &str) -> Option<Standing> {
-    let [nodes] = control.ask(voter, [&["CLUSTER", "NODES"]]).await.ok()?;
+/// What `voter` knows of the node `id`.
+async fn opinion(control: &Control, voter: &Address, id: &str) -> Option<Opinion> {
+    let [nodes, time] = control
+        .ask(voter, [&["CLUSTER", "NODES"], &["TIME"]])
+        .await
+        .ok()?;
     let nodes: String = control::parse(voter, nodes).ok()?;
-    let (mut confirmed, mut has_replicas) = (false, false);
+    let (seconds, micros) = control::parse(voter, time).ok()?;
+    let now = Duration::from_secs(seconds) + Duration::from_micros(micros);
+    let mut opinion = Opinion::default();
     for line in nodes.lines() {
-        if let [node, _, flags, its_primary, _, _, _, link, ..] =
+        if let [node, _, flags, its_primary, _, pong, _, link, ..] =
             line.split(' ').collect::<Vec<_>>()[..]
             && !flags.contains("fail")
         {
-            confirmed |= node == id && flags.contains("master") && link == "connected";
-            has_replicas |= its_primary == id;
+            let connected = link == "connected";
+            if node == id && flags.contains("master") && connected {
+                let heard = match flags.contains("myself") {
+                    true => now,
+                    false => Duration::from_millis(pong.parse().ok()?),
+                };
+                opinion.silent_for = Some(now.saturating_sub(heard));
+            } else if its_primary == id {
+                opinion.has_replicas = true;
+                opinion.has_successor |= connected;
+            }
         }
     }
-    confirmed.then_some(Standing { has_replicas })
+    Some(opinion)
 }

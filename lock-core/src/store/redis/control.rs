@@ -75,14 +75,16 @@ pub(super) fn parse<T: FromRedisValue>(address: &Address, reply: Value) -> Resul
     redis::from_redis_value(reply).map_err(replies::unexpected)
 }
 
+/// How long peers that may be dead are waited for, once enough others have answered.
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+pub(super) const STRAGGLERS: Duration = Duration::from_millis(200);
+
 /// The answers of several peers, without waiting long for dead ones once one has answered.
 #[cfg(any(feature = "sentinel", feature = "cluster"))]
 pub(super) async fn gather<T>(
     questions: impl IntoIterator<Item: Future<Output = Result<T, Fault>>>,
 ) -> Result<Vec<T>, Fault> {
     use futures_util::StreamExt;
-
-    const STRAGGLERS: Duration = Duration::from_millis(200);
 
     let mut questions: futures_util::stream::FuturesUnordered<_> = questions.into_iter().collect();
     let mut worst: Option<Fault> = None;
@@ -100,7 +102,3 @@ pub(super) async fn gather<T>(
     }
     Err(worst.unwrap_or_else(|| Fault::outage("there is no server to ask")))
 }
-
-/// How long a decided vote waits for its remaining answers. Dropping one closes its connection.
-#[cfg(any(feature = "sentinel", feature = "cluster"))]
-pub(super) const SETTLE: Duration = Duration::from_millis(2);

@@ -1,5 +1,7 @@
 //! Finds the primaries of a single server, a Sentinel group or a cluster.
 
+use std::time::Duration;
+
 use super::control::{self, Control};
 use super::dialer::Dialer;
 use super::layout::Sharding;
@@ -88,15 +90,15 @@ impl Deployment {
         not(any(feature = "sentinel", feature = "cluster")),
         allow(unused_variables)
     )]
-    pub async fn standing(&self, primary: &Address) -> Option<Standing> {
+    pub async fn standing(&self, primary: &Address, alone_for: Duration) -> Option<Standing> {
         match &self.form {
             Form::Single(_) => Some(Standing {
                 has_replicas: false,
             }),
             #[cfg(feature = "sentinel")]
-            Form::Sentinel(sentinels) => sentinels.standing(primary).await,
+            Form::Sentinel(sentinels) => sentinels.standing(primary, alone_for).await,
             #[cfg(feature = "cluster")]
-            Form::Cluster(cluster) => cluster.standing(&self.control, primary).await,
+            Form::Cluster(cluster) => cluster.standing(&self.control, primary, alone_for).await,
         }
     }
 
@@ -140,8 +142,17 @@ impl Deployment {
             &two_slots,
             redis::Value::ServerError(error) if matches!(error.code(), "CROSSSLOT" | "MOVED")
         );
-        if !sharded {
-            control::parse::<i64>(address, two_slots)?;
+        if !sharded && let Err(fault) = control::parse::<i64>(address, two_slots) {
+            let server = self.control.ask(address, [&["INFO", "server"]]).await;
+            let server = server.and_then(|[info]| control::parse::<String>(address, info));
+            return Err(
+                match server.is_ok_and(|info| info.contains("_mode:sentinel")) {
+                    true => Fault::config(format!(
+                        "{address} is a sentinel: use redis+sentinel://{address}/<master's name>"
+                    )),
+                    false => fault,
+                },
+            );
         }
         if self.is_cluster() {
             // Redisson chooses by the same test, and both must choose alike to hear each other.

@@ -39,6 +39,7 @@ impl Dialer {
             // rustls panics if it has to choose a provider itself. The application's choice stays.
             #[allow(deprecated)]
             let _ = rustls::crypto::ring::default_provider().install_default();
+            dialer.check_certificates()?;
         } else if dialer.certificates.root_cert.is_some()
             || dialer.certificates.client_tls.is_some()
         {
@@ -47,6 +48,19 @@ impl Dialer {
             ));
         }
         Ok(dialer)
+    }
+
+    /// Parses the certificates without connecting, so that a bad file is not taken for an outage.
+    #[cfg(feature = "tls")]
+    fn check_certificates(&self) -> Result<(), LockError> {
+        let nowhere = Address::Tcp {
+            host: String::new(),
+            port: 0,
+        };
+        let client = self.client(&nowhere, redis::RedisConnectionInfo::default());
+        client
+            .map(drop)
+            .map_err(|error| LockError::config(format!("bad TLS certificates: {error}")))
     }
 
     /// The same transport, with a sentinel's login.

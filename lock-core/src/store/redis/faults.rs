@@ -18,7 +18,7 @@ pub(super) fn of_connection(address: &Address, error: &RedisError) -> Fault {
         Fault::config(format!(
             "{address} refused the login; check the user and password ({text})"
         ))
-    } else if says("ertificate") || says("tls handshake") || says("corrupt message") {
+    } else if says("ertificate") || says("corrupt message") {
         Fault::config(format!("TLS with {address} failed: {text}"))
     } else if is_denial(&text) {
         Fault::config(format!(

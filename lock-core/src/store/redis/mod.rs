@@ -24,6 +24,8 @@ mod scripts;
 mod sentinel;
 mod subscriber;
 mod url;
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+mod vote;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -208,13 +210,17 @@ impl RedisStore {
         node.send(self, job);
     }
 
-    async fn standing(self: &Arc<Self>, primary: &Address) -> Option<Standing> {
+    async fn standing(
+        self: &Arc<Self>,
+        primary: &Address,
+        alone_for: Duration,
+    ) -> Option<Standing> {
         if self.deployment.is_single() {
-            return self.deployment.standing(primary).await;
+            return self.deployment.standing(primary, alone_for).await;
         }
         // The control connections belong to the background thread.
         let (store, primary) = (Arc::clone(self), primary.clone());
-        let vote = async move { store.deployment.standing(&primary).await };
+        let vote = async move { store.deployment.standing(&primary, alone_for).await };
         self.background.spawn(vote).await.ok().flatten()
     }
 

@@ -21,9 +21,15 @@ const ALONE_FOR: Duration = Duration::from_secs(1);
 /// Without a replica, a probe costs its whole wait, so it is rarer.
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 const PROBE_MILLIS: u32 = 25;
+/// Reports of no replicas that are further apart may have had a replica between them.
+const MAX_GAP: Duration = Duration::from_secs(3);
 const MAX_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) struct Replicas(Mutex<Need>);
+pub(super) struct Replicas {
+    need: Mutex<Need>,
+    /// The first and the latest of an unbroken run of reports that no replica is online.
+    solitude: Mutex<Option<(Instant, Instant)>>,
+}
 
 #[derive(Clone, Copy)]
 enum Need {
@@ -62,11 +68,14 @@ impl Question {
 
 impl Replicas {
     pub fn new(required: Option<u32>) -> Self {
-        Self(Mutex::new(required.map_or(Need::Unknown, Need::Exactly)))
+        Self {
+            need: Mutex::new(required.map_or(Need::Unknown, Need::Exactly)),
+            solitude: Mutex::default(),
+        }
     }
 
     pub fn question(&self) -> Option<Question> {
-        let need = *self.0.lock();
+        let need = *self.need.lock();
         match need {
             Need::Exactly(0) => None,
             Need::Exactly(replicas) => Some(Question::Wait(replicas)),
@@ -77,11 +86,11 @@ impl Replicas {
     }
 
     pub fn are_expected(&self) -> bool {
-        matches!(*self.0.lock(), Need::Replicated | Need::Exactly(1..))
+        matches!(*self.need.lock(), Need::Replicated | Need::Exactly(1..))
     }
 
     pub fn forget(&self) {
-        let mut need = self.0.lock();
+        let mut need = self.need.lock();
         if matches!(*need, Need::Alone { .. }) {
             *need = Need::Unknown;
         }
@@ -149,7 +158,10 @@ impl Replicas {
             .extract_error()
             .and_then(|it| Ok(redis::from_redis_value::<u32>(it)?))
         {
-            Ok(acknowledged) if acknowledged >= needed => return Ok(()),
+            Ok(acknowledged) if acknowledged >= needed => {
+                *self.solitude.lock() = None;
+                return Ok(());
+            }
             Ok(acknowledged) => {
                 return Err(Fault::outage(format!(
                     "{acknowledged} of the {needed} replicas needed acknowledged the write on {address}"
@@ -166,7 +178,7 @@ impl Replicas {
             )));
         }
         if !matches!(
-            std::mem::replace(&mut *self.0.lock(), Need::Exactly(0)),
+            std::mem::replace(&mut *self.need.lock(), Need::Exactly(0)),
             Need::Exactly(_)
         ) {
             tracing::warn!(%address, "the server refuses WAIT, so a failover can lose locks");
@@ -180,11 +192,13 @@ impl Replicas {
         let info = redis::from_redis_value::<String>(info).ok();
         let online = info.map(|info| info.contains("state=online"));
         // A primary that is cut off reports no replicas either, so its peers must vouch for it.
-        let alone = online != Some(true)
-            && store
-                .standing(&pipe.server.address)
-                .await
-                .is_some_and(|standing| online.is_some() || !standing.has_replicas);
+        let alone = match self.note_report(online == Some(true), asked) {
+            Some(alone_for) => {
+                let standing = store.standing(&pipe.server.address, alone_for).await;
+                standing.is_some_and(|standing| online.is_some() || !standing.has_replicas)
+            }
+            None => false,
+        };
         self.learn(if alone {
             Need::Alone {
                 until: asked + ALONE_FOR,
@@ -196,9 +210,18 @@ impl Replicas {
     }
 
     fn learn(&self, learnt: Need) {
-        let mut need = self.0.lock();
+        let mut need = self.need.lock();
         if !matches!(*need, Need::Exactly(_)) {
             *need = learnt;
         }
+    }
+
+    /// Gives for how long the primary has reported no replicas, if it does.
+    fn note_report(&self, has_replicas: bool, now: Instant) -> Option<Duration> {
+        let mut solitude = self.solitude.lock();
+        let unbroken = solitude.filter(|(_, latest)| now - *latest < MAX_GAP);
+        let since = unbroken.map_or(now, |(since, _)| since);
+        *solitude = (!has_replicas).then_some((since, now));
+        solitude.map(|_| now - since)
     }
 }

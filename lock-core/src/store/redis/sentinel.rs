@@ -4,6 +4,7 @@
 //! names the old primary, so we ask them all.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use super::control::{self, Control};
 use super::deployment::Standing;
 use super::url::Address;
+use super::vote::{Opinion, SETTLE};
 use crate::store::Fault;
 
 /// Sentinels ping every second. A primary that has not answered for longer may be on its way out.
@@ -30,8 +32,9 @@ struct View {
     id: String,
     primary: Address,
     epoch: u64,
-    healthy: bool,
-    has_replicas: bool,
+    opinion: Opinion,
+    /// It has begun to replace `primary`.
+    failing_over: bool,
     peers: Vec<Address>,
 }
 
@@ -48,7 +51,9 @@ impl Sentinels {
     }
 
     pub async fn primary(&self) -> Result<Address, Fault> {
-        let views = control::gather(self.addresses().into_iter().map(|it| self.view(it))).await?;
+        let views = control::gather(self.addresses().into_iter().map(|it| self.view(it))).await.map_err(|fault| match fault.cause.contains("refused the login") {
+ true => Fault::config(format!("the sentinel {}; sentinels have a login of their own, set by `sentinel_credentials` or `?sentinel_password=`", fault.cause)),
+ false => fault })?;
         let newest = views
             .into_iter()
             .max_by_key(|view| view.epoch)
@@ -61,28 +66,33 @@ impl Sentinels {
         Ok(newest.primary)
     }
 
-    pub async fn standing(&self, primary: &Address) -> Option<Standing> {
-        let mut views: FuturesUnordered<_> = self
+    pub async fn standing(&self, primary: &Address, alone_for: Duration) -> Option<Standing> {
+        let mut pending: FuturesUnordered<_> = self
             .addresses()
             .into_iter()
             .map(|it| self.view(it))
             .collect();
-        let (mut voters, mut group_size, mut has_replicas) = (HashSet::new(), 0, false);
-        while let Some(view) = views.next().await {
-            let Ok(view) = view else { continue };
-            group_size = group_size.max(view.peers.len() + 1);
-            has_replicas |= view.has_replicas;
-            if view.healthy && view.primary == *primary {
-                // By id, since one sentinel may be known under two addresses.
-                voters.insert(view.id);
-            }
-            if voters.len() > group_size / 2 {
-                let rest = views.take_until(tokio::time::sleep(control::SETTLE));
-                rest.count().await;
-                return Some(Standing { has_replicas });
-            }
+        let mut views = Vec::new();
+        while !majority_vouches(&views, primary, alone_for) {
+            views.extend(pending.next().await?);
         }
-        None
+        // In a failover that an operator has ordered, one sentinel acts before the others know.
+        let replaceable = views.iter().any(|view| view.opinion.has_successor);
+        let patience = if replaceable {
+            control::STRAGGLERS
+        } else {
+            SETTLE
+        };
+        let rest = pending.take_until(tokio::time::sleep(patience));
+        views.extend(rest.collect::<Vec<_>>().await.into_iter().flatten());
+
+        let newest = views.iter().max_by_key(|view| view.epoch)?;
+        let doomed = views
+            .iter()
+            .any(|view| view.failing_over && view.primary == *primary);
+        (newest.primary == *primary && !doomed).then(|| Standing {
+            has_replicas: views.iter().any(|view| view.opinion.has_replicas),
+        })
     }
 
     fn addresses(&self) -> HashSet<Address> {
@@ -95,14 +105,15 @@ impl Sentinels {
 
     async fn view(&self, sentinel: Address) -> Result<View, Fault> {
         let name = self.master_name.as_str();
-        let commands: [&[&str]; 4] = [
+        let commands: [&[&str]; 5] = [
             // Unlike MASTER, this names the promoted replica while a failover is being completed.
             &["SENTINEL", "GET-MASTER-ADDR-BY-NAME", name],
             &["SENTINEL", "MASTER", name],
             &["SENTINEL", "SENTINELS", name],
+            &["SENTINEL", "REPLICAS", name],
             &["SENTINEL", "MYID"],
         ];
-        let [primary, record, peers, id] = self.control.ask(&sentinel, commands).await?;
+        let [primary, record, peers, replicas, id] = self.control.ask(&sentinel, commands).await?;
         let Some((host, port)) = control::parse::<Option<(String, u16)>>(&sentinel, primary)?
         else {
             return Err(Fault::config(format!(
@@ -113,14 +124,38 @@ impl Sentinels {
         let number = |field| record.get(field).and_then(|it| it.parse::<u64>().ok());
         let peers: Vec<Record> = control::parse(&sentinel, peers)?;
         let peer = |it: &Record| Some(sentinel.peer(it.get("ip")?, it.get("port")?.parse().ok()?));
+        let replicas: Vec<Record> = control::parse(&sentinel, replicas)?;
+        let primary = sentinel.peer(&host, port);
+        let flags = record.get("flags").map_or("", String::as_str);
+        let ping_age =
+            number("last-ok-ping-reply").filter(|age| flags == "master" && *age <= MAX_PING_AGE_MS);
+        let is_reachable = |replica: &Record| {
+            replica
+                .get("flags")
+                .is_some_and(|it| !it.contains("s_down") && !it.contains("disconnected"))
+        };
         Ok(View {
             id: control::parse(&sentinel, id)?,
-            primary: sentinel.peer(&host, port),
             epoch: number("config-epoch").unwrap_or(0),
-            healthy: record.get("flags").is_some_and(|flags| flags == "master")
-                && number("last-ok-ping-reply").is_some_and(|age| age <= MAX_PING_AGE_MS),
-            has_replicas: number("num-slaves") != Some(0),
+            opinion: Opinion {
+                silent_for: ping_age.map(Duration::from_millis),
+                has_replicas: !replicas.is_empty(),
+                has_successor: replicas.iter().any(is_reachable),
+            },
+            failing_over: flags.contains("failover_in_progress")
+                && peer(&record).as_ref() == Some(&primary),
             peers: peers.iter().filter_map(peer).collect(),
+            primary,
         })
     }
+}
+
+fn majority_vouches(views: &[View], primary: &Address, alone_for: Duration) -> bool {
+    let group_size = views.iter().map(|view| view.peers.len() + 1).max();
+    let ayes = views
+        .iter()
+        .filter(|it| it.primary == *primary && it.opinion.vouches(alone_for));
+    // By id, since one sentinel may be known under two addresses.
+    let ayes: HashSet<_> = ayes.map(|view| &view.id).collect();
+    ayes.len() > group_size.unwrap_or(0) / 2
 }
