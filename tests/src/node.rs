@@ -185,6 +185,12 @@ impl Node {
         self.run(&["CLIENT", "KILL", "USER", PEER]);
     }
 
+    /// Drops this node's replicas, and refuses them from now on. Sentinels and clients go on.
+    pub fn stop_replicating(&self) {
+        self.run(&["ACL", "SETUSER", PEER, "-psync", "-sync"]);
+        self.run(&["CLIENT", "KILL", "TYPE", "replica"]);
+    }
+
     /// Ends [`shut_out_peers`](Self::shut_out_peers).
     pub fn admit_peers(&self) {
         self.run(&["ACL", "SETUSER", PEER, "+@all"]);
