@@ -1,0 +1,83 @@
+//! Read-write and fair locks.
+
+use lock_tests::{Fault, Pick, Proxy, RedisServer, eventually, millis, secs, soon};
+
+use crate::connect;
+
+#[tokio::test]
+async fn a_crowd_of_dead_readers_does_not_keep_a_writer_out() {
+    let server = RedisServer::start();
+    let (dead, live) = (connect(server.url()).await, connect(server.url()).await);
+    let mut crowd = Vec::new();
+    for _ in 0..200 {
+        crowd.push(dead.read("doc").lease(secs(2)).await.unwrap());
+    }
+    // This reader gives the hash 30 s.
+    live.read("doc").run(async {}).await.unwrap();
+
+    let writer = soon("the writer gets in", live.write("doc")).await.unwrap();
+
+    assert!(crowd.iter().all(|reader| reader.ensure_held().is_err()));
+    writer.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_writers_min_hold_ends_on_time_after_a_downgrade() {
+    let server = RedisServer::start();
+    let (locks, rival) = (connect(server.url()).await, connect(server.url()).await);
+    let writer = locks.write("doc").min_hold(secs(2)).await.unwrap();
+    let token = writer.fencing_token();
+    writer.downgrade().await.unwrap().unlock().await.unwrap();
+
+    assert!(
+        rival
+            .write("doc")
+            .wait(secs(0))
+            .await
+            .unwrap_err()
+            .is_busy()
+    );
+    let next = soon("the min_hold ends", rival.write("doc")).await.unwrap();
+    assert!(next.fencing_token() > token);
+}
+
+#[tokio::test]
+async fn fair_waiters_are_woken_in_the_stores_order() {
+    const WAITERS: usize = 60;
+    const QUEUE: &str = "__lock:queue:job";
+    let server = RedisServer::start();
+    let locks = connect(server.url()).await;
+    let guard = locks.lock("job").fair().await.unwrap();
+    let waiters: Vec<_> = (0..WAITERS)
+        .map(|_| tokio::spawn(locks.lock("job").fair().run(async {})))
+        .collect();
+    eventually("all are queued", async || {
+        server.query::<usize>(&["ZCARD", QUEUE]) == WAITERS
+    })
+    .await;
+
+    // After a restart, waiters queue again in any order. This is the worst one.
+    server.run(&["ZUNIONSTORE", QUEUE, "1", QUEUE, "WEIGHTS", "-1"]);
+    guard.unlock().await.unwrap();
+
+    let all = futures_util::future::try_join_all(waiters);
+    let results = tokio::time::timeout(secs(10), all)
+        .await
+        .expect("nobody waits for a re-check");
+    assert!(results.unwrap().iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn a_lease_too_short_for_its_set_is_an_error() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.port());
+    let locks = connect(proxy.url()).await;
+    proxy.inject(Pick::Commands, Fault::DelayReplies(millis(20)));
+
+    let request = locks
+        .lock_all((0..10).map(|n| format!("account:{n}")))
+        .lease(millis(150));
+    let error = soon("the request ends", request).await.unwrap_err();
+
+    assert!(error.is_lost(), "{error}");
+}

@@ -1,0 +1,103 @@
+//! Releases that are slow or get lost, and replicas that must not be overlooked.
+
+use lock_core::LockClient;
+use lock_tests::{Fault, Pick, Proxy, RedisServer, eventually, millis, secs};
+
+use crate::connect;
+
+#[tokio::test]
+async fn work_done_within_its_lease_keeps_its_result_if_the_release_is_slow() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.port());
+    let builder = LockClient::builder(proxy.url()).response_timeout(secs(20));
+    let locks = builder.connect().await.unwrap();
+
+    let work = async {
+        proxy.inject(Pick::Commands, Fault::DelayRequests(millis(2500)));
+        "receipt"
+    };
+
+    assert_eq!(
+        locks.lock("order").lease(secs(2)).run(work).await,
+        Ok("receipt")
+    );
+}
+
+#[tokio::test]
+async fn a_re_entry_that_outlives_its_holder_hands_over_a_count_of_one() {
+    let server = RedisServer::start();
+    let locks = connect(server.url()).await;
+    let outer = locks.lock("job").await.unwrap();
+    let inner = outer.reenter().await.unwrap();
+    let mut next = locks.lock("job").into_future();
+    assert!(futures_util::FutureExt::now_or_never(&mut next).is_none());
+
+    drop(outer);
+    inner.unlock().await.unwrap();
+
+    let _next = next.await.unwrap();
+    assert_eq!(locks.hold_count("job").await, Ok(1));
+}
+
+/// A primary, and a replica whose link to it runs through the proxy.
+async fn replicated() -> (RedisServer, Proxy, RedisServer) {
+    let primary = RedisServer::start_with(&["--repl-diskless-sync-delay", "0"]);
+    let link = Proxy::start(primary.port());
+    let replica = RedisServer::start_with(&["--replicaof", "127.0.0.1", &link.port().to_string()]);
+    let mut connection = primary.connection();
+    eventually("the replica acknowledges", async || {
+        let mut write = redis::pipe();
+        write.set("ready", 1).ignore().cmd("WAIT").arg(1).arg(100);
+        write.query::<(u32,)>(&mut connection).unwrap() == (1,)
+    })
+    .await;
+    (primary, link, replica)
+}
+
+#[tokio::test]
+async fn a_release_that_a_failover_lost_is_sent_again() {
+    let (primary, link, replica) = replicated().await;
+    let endpoint = Proxy::start(primary.port());
+    let locks = connect(endpoint.url()).await;
+    let guard = locks.lock("job").await.unwrap();
+    link.inject(Pick::All, Fault::BlackHole);
+    guard.unlock().await.unwrap();
+
+    replica.run(&["REPLICAOF", "NO", "ONE"]);
+    assert!(replica.exists("job"));
+    endpoint.retarget(replica.port());
+    endpoint.cut(Pick::All);
+
+    eventually("the key is released", async || {
+        !locks.is_locked("job").await.unwrap()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_user_without_info_still_waits_for_replicas() {
+    let (primary, _link, _replica) = replicated().await;
+    primary.run(&[
+        "ACL",
+        "SETUSER",
+        "app",
+        "on",
+        ">pw",
+        "~*",
+        "&*",
+        "+@all",
+        "-@dangerous",
+    ]);
+    let locks = connect(format!("redis://app:pw@127.0.0.1:{}", primary.port())).await;
+    let waits = || {
+        primary
+            .query::<String>(&["INFO", "commandstats"])
+            .contains("cmdstat_wait:")
+    };
+    primary.run(&["CONFIG", "RESETSTAT"]);
+    assert!(!waits());
+
+    locks.lock("job").run(async {}).await.unwrap();
+
+    assert!(waits());
+}
