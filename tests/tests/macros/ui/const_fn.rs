@@ -1,0 +1,8 @@
+use lock_core::distributed_lock;
+
+#[distributed_lock]
+const fn pay() -> Result<(), lock_core::LockError> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use lock_core::distributed_lock;
+
+#[distributed_lock(key = "a:{id}")]
+#[distributed_lock(key = "b:{id}")]
+async fn pay(id: u64) -> Result<(), lock_core::LockError> {
+    Ok(())
+}
+
+fn main() {}

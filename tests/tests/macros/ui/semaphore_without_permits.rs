@@ -1,0 +1,8 @@
+use lock_core::distributed_lock;
+
+#[distributed_lock(kind = "semaphore")]
+async fn pay(id: u64) -> Result<(), lock_core::LockError> {
+    Ok(())
+}
+
+fn main() {}
