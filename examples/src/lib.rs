@@ -1,1 +1,13 @@
-//! examples
+//! What the demo and the examples need in order to run anywhere: a store, a server and a client.
+
+mod http;
+mod store;
+mod twin;
+
+pub use http::{http_client, serve};
+pub use store::Store;
+pub use twin::Twin;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/macro.md")]
+struct MacroPage;
