@@ -157,25 +157,31 @@ async fn a_dropped_call_finishes_unless_told_to_cancel() {
 async fn calls_joined_in_one_task_take_turns_without_a_warning() {
     const JOINED: &str = "lock:joined";
     let (store, logs) = (Store::start().await, Logs::capture());
-    let inside = std::sync::Arc::new(tokio::sync::Mutex::new(()));
-    let alone = service_fn(move |_| {
-        let inside = inside.clone();
-        async move {
-            let _alone = inside.try_lock()?;
-            tokio::time::sleep(millis(20)).await;
-            Ok::<_, BoxError>(())
-        }
-    });
-    let http = store.keyed(JOINED).layer(alone.clone());
-    let general = LockByLayer::new(move |_| store.locks.lock(JOINED)).layer(alone);
-    let call = || {
-        (
-            http.clone().oneshot(order()),
-            general.clone().oneshot(order()),
-        )
+    let work = Work::gated();
+    let (locks, gate) = (store.locks.clone(), work.clone());
+    let gated = service_fn(move |_| gate.clone().run().map(Ok::<_, BoxError>));
+    let http = store.keyed(JOINED).layer(gated.clone());
+    let general = LockByLayer::new(move |_| locks.lock(JOINED)).layer(gated);
+    // Each call starts waiting behind the one before it, which then finishes.
+    let queued = async |started| {
+        work.started.reaches(started).await;
+        store.has_waiters(1).await;
+        // Long enough for a task that is stuck behind its own guard to be warned.
+        tokio::time::sleep(millis(1500)).await;
+        assert_eq!(work.started.get(), started);
     };
-    let ((first, second), (third, fourth)) = (call(), call());
-    let (first, (), third, ()) = tokio::try_join!(first, second, third, fourth).unwrap();
-    assert!(first.status().is_success() && third.status().is_success());
+    let (first, second, third, ()) = tokio::join!(
+        http.clone().oneshot(order()),
+        work.started.reaches(1).then(|()| general.oneshot(order())),
+        work.started.reaches(2).then(|()| http.oneshot(order())),
+        async {
+            queued(1).await;
+            work.finish(1);
+            queued(2).await;
+            work.finish(2);
+        },
+    );
+    assert!(first.is_ok() && second.is_ok() && third.is_ok());
+    assert_eq!(work.finished.get(), 3);
     assert_eq!(logs.at_least(tracing::Level::WARN, JOINED), [""; 0]);
 }
