@@ -11,3 +11,7 @@ pub use twin::Twin;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/macro.md")]
 struct MacroPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/layer.md")]
+struct LayerPage;
