@@ -231,6 +231,11 @@ impl Lock {
             if want.queue && (newest || !self.queue.contains(&(op.owner, op.kind))) {
                 self.queue.push_back((op.owner, op.kind));
             }
+            if let Some(&(first, _)) = self.queue.front()
+                && self.holders.is_empty()
+            {
+                return Outcome::NotFirst { first };
+            }
             return Outcome::Refused {
                 ttl: self.leases(clock).min().unwrap_or(want.ttl),
             };

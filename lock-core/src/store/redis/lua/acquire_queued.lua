@@ -44,8 +44,8 @@ for i = 1, (#KEYS - 1) / 4 do
     local first
     wait, first = wait_for_queue(queue, deadlines, ticket, mode, free)
     -- A release wakes one waiter per client. After a restart, that may not be the client's first.
-    local client, owner = string.match(first or '', '^(|.*:)(%d+)$')
-    if client and string.sub(ticket, 1, #client) == client then wait = OWN_FIRST - owner end
+    local client, owner = string.match(first or '', '^|(.*:)(%d+)$')
+    if client and string.sub(field, 1, #client) == client then wait = OWN_FIRST - owner end
   elseif on_hash('HEXISTS', key, field) == 1
       or (writer ~= '' and on_hash('HEXISTS', key, writer) == 1) then
     wait = nil
