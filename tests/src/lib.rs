@@ -5,6 +5,8 @@
 mod bus;
 mod certificates;
 mod cluster;
+mod job;
+mod locks;
 mod logs;
 mod node;
 mod port;
@@ -16,6 +18,8 @@ mod wait;
 
 pub use certificates::Certificates;
 pub use cluster::{Cluster, Migration};
+pub use job::{Job, Task, Visit};
+pub use locks::{Kind, SHORT_LEASE, assert_fails, beats_the_recheck, until_idle, wakes_by_message};
 pub use logs::{LogEntry, Logs};
 pub use node::{Node, Setup};
 pub use port::Port;
@@ -23,4 +27,7 @@ pub use process::Process;
 pub use proxy::{Fault, Pick, Proxy};
 pub use sentinel::Sentinel;
 pub use server::RedisServer;
-pub use wait::{PATIENCE, eventually, eventually_blocking, millis, secs, soon};
+pub use wait::{
+    PATIENCE, cancel_after_polls, eventually, eventually_blocking, millis, promptly, secs, soon,
+    until_count,
+};

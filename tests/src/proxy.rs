@@ -25,6 +25,8 @@ pub enum Pick {
     Commands,
     /// Connections that are open at the time of the call, but no later ones.
     Existing,
+    /// Subscribers among those.
+    ExistingSubscribers,
 }
 
 /// What goes wrong on a connection.
@@ -212,6 +214,7 @@ impl Selection {
             Pick::Subscribers => link.subscriber,
             Pick::Commands => !link.subscriber,
             Pick::Existing => id < self.links_so_far,
+            Pick::ExistingSubscribers => id < self.links_so_far && link.subscriber,
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Waiting for things to happen, with one generous bound.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 /// How long a test waits for something that should happen at once: enough for a loaded machine,
@@ -20,7 +23,16 @@ pub const fn millis(n: u64) -> Duration {
 
 /// Awaits `future`, and panics with `what` if it takes longer than [`PATIENCE`].
 pub async fn soon<F: IntoFuture>(what: &str, future: F) -> F::Output {
-    tokio::time::timeout(PATIENCE, future)
+    within(PATIENCE, what, future).await
+}
+
+/// [`soon`] with a bound of 3 s, to rule out the first renewal and a dead waiter's expiry too.
+pub async fn promptly<F: IntoFuture>(what: &str, future: F) -> F::Output {
+    within(secs(3), what, future).await
+}
+
+async fn within<F: IntoFuture>(limit: Duration, what: &str, future: F) -> F::Output {
+    tokio::time::timeout(limit, future)
         .await
         .unwrap_or_else(|_| panic!("timed out waiting until {what}"))
 }
@@ -35,6 +47,18 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     .await;
 }
 
+/// Waits until `count` reaches `target`, for as long as it keeps rising.
+pub async fn until_count(what: &str, target: usize, count: impl Fn() -> usize) {
+    loop {
+        let reached = count();
+        if reached >= target {
+            return;
+        }
+        let what = format!("{what} ({reached} of {target})");
+        eventually(&what, async || count() > reached).await;
+    }
+}
+
 /// [`eventually`], for code outside a runtime.
 #[track_caller]
 pub fn eventually_blocking(what: &str, mut condition: impl FnMut() -> bool) {
@@ -43,4 +67,20 @@ pub fn eventually_blocking(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
         std::thread::sleep(POLL_INTERVAL);
     }
+}
+
+/// Polls `future` at most `polls` times, each after it has asked for it, and then drops it.
+pub async fn cancel_after_polls<F: Future>(mut polls: usize, future: F) -> Option<F::Output> {
+    let mut future = pin!(future);
+    poll_fn(|context| {
+        let Some(left) = polls.checked_sub(1) else {
+            return Poll::Ready(None);
+        };
+        polls = left;
+        match future.as_mut().poll(context) {
+            Poll::Pending if left == 0 => Poll::Ready(None),
+            poll => poll.map(Some),
+        }
+    })
+    .await
 }

@@ -1,3 +1,14 @@
-//! Failures and operations on a single Redis server.
+//! Failures and operations on a single Redis server, and what only the in-memory store does.
 
+mod blocking;
+mod cleanup;
 mod fixtures;
+mod keyspace;
+mod memory;
+mod outages;
+mod queue_model;
+mod rig;
+mod scale;
+mod signals;
+mod startup;
+mod wakeups;

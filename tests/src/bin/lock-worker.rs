@@ -1,0 +1,85 @@
+//! A process that takes locks for a test. Its one argument is a [`Job`] in JSON.
+
+use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
+use lock_core::{LockClient, LockRequest};
+use lock_tests::{Job, Task, Visit, millis};
+use redis::AsyncTypedCommands;
+use redis::aio::MultiplexedConnection;
+
+/// Tasks per process, so that the local queue and the store both take part.
+const TASKS: usize = 2;
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<()> {
+    let job: Job = serde_json::from_str(&std::env::args().nth(1).context("no job")?)?;
+    let locks = LockClient::builder(&job.url)
+        .watchdog_timeout(job.watchdog_timeout)
+        .connect()
+        .await?;
+    let request = || job.kind.request(&locks, &job.name);
+    match &job.task {
+        Task::Hold => hold(&locks, request()).await,
+        Task::Contend {
+            referee,
+            visits,
+            locked,
+        } => {
+            let referee = redis::Client::open(&**referee)?;
+            let patient = redis::AsyncConnectionConfig::new()
+                .set_response_timeout(None)
+                .set_connection_timeout(None);
+            let referee = referee
+                .get_multiplexed_async_connection_with_config(&patient)
+                .await?;
+            println!("ready");
+            await_order()?;
+            try_join_all((0..TASKS).map(async |task| {
+                for _ in (task..*visits).step_by(TASKS) {
+                    let visit = visit(referee.clone(), Visit::weight(job.kind));
+                    if *locked {
+                        request().run(visit).await??
+                    } else {
+                        visit.await?
+                    }
+                }
+                anyhow::Ok(())
+            }))
+            .await?;
+            Ok(())
+        }
+    }
+}
+
+async fn hold(locks: &LockClient, request: LockRequest) -> Result<()> {
+    let announce_wait = async {
+        // A waiter subscribes once the store has refused it.
+        while locks.stats().subscriptions == 0 {
+            tokio::time::sleep(millis(2)).await;
+        }
+        println!("waiting");
+        std::future::pending().await
+    };
+    let _guard = tokio::select! {
+        guard = request.into_future() => guard?,
+        never = announce_wait => never,
+    };
+    println!("held");
+    await_order()
+}
+
+async fn visit(mut referee: MultiplexedConnection, weight: i64) -> Result<()> {
+    let crowd = referee.incr("inside", weight).await?;
+    referee.rpush(Visit::CROWDS, crowd).await?;
+    if let Some(hold) = lock_core::current() {
+        referee.rpush(Visit::TOKENS, hold.fencing_token()).await?;
+    }
+    tokio::time::sleep(millis(2)).await;
+    referee.decr("inside", weight).await?;
+    Ok(())
+}
+
+fn await_order() -> Result<()> {
+    std::io::stdin().read_line(&mut String::new())?;
+    Ok(())
+}
