@@ -139,6 +139,19 @@ async fn a_plain_url_follows_the_replicas_that_its_server_reports() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_dead_replica_is_noticed_under_steady_traffic() {
+    let (primary, mut replica) = primary_and_replica();
+    let locks = connect(&primary.url()).await;
+    take_and_release(&locks, "name").await;
+    replica.stop();
+    let callers = (0..50).map(async |n| {
+        tokio::time::sleep(lock_tests::millis(10 * n)).await;
+        take_and_release(&locks, &format!("name:{n}")).await;
+    });
+    join_all(callers).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_explicit_number_of_replicas_never_drops() {
     let (primary, _replica) = primary_and_replica();
     let mut second = primary.start_replica(&Setup::default());

@@ -46,7 +46,7 @@ enum Need {
 pub(super) enum Question {
     Wait(u32),
     Info,
-    /// A short WAIT, which shows a replica to a user who may not read INFO.
+    /// A short WAIT for one replica. Long ones would hold up the INFO that shows it to be gone.
     Probe,
 }
 
@@ -79,7 +79,7 @@ impl Replicas {
         match need {
             Need::Exactly(0) => None,
             Need::Exactly(replicas) => Some(Question::Wait(replicas)),
-            Need::Replicated => Some(Question::Wait(1)),
+            Need::Replicated => Some(Question::Probe),
             Need::Alone { until } if Instant::now() < until => None,
             Need::Alone { .. } | Need::Unknown => Some(Question::Info),
         }
@@ -115,40 +115,46 @@ impl Replicas {
             })?;
             Ok::<_, Fault>(replies.pop().unwrap_or(Value::Nil))
         };
-        let verdict = match question {
-            Question::Info
-                if matches!(reply, Value::ServerError(_)) && store.deployment.is_single() =>
-            {
-                let acknowledged = redis::from_redis_value::<u32>(ask(Question::Probe).await?);
-                let until = Instant::now() + PROBE_EVERY;
-                self.learn(if acknowledged.is_ok_and(|it| it > 0) {
-                    Need::Replicated
-                } else {
-                    Need::Alone { until }
-                });
-                return Ok(());
-            }
-            Question::Info | Question::Probe => {
-                if Box::pin(self.is_alone(store, pipe, reply)).await {
-                    return Ok(());
-                }
-                self.count(store, pipe, 1, ask(Question::Wait(1)).await?)
-            }
-            Question::Wait(needed) => self.count(store, pipe, needed, reply),
+        let info = match question {
+            Question::Wait(needed) => return self.count(store, pipe, needed, reply),
+            Question::Probe if matches!(reply, Value::Int(0)) => ask(Question::Info).await?,
+            Question::Probe => return self.count(store, pipe, 1, reply),
+            Question::Info => reply,
         };
-        if verdict.is_err() {
-            store.doubt_routes();
-            let may_drop = store.settings.replicas.is_none();
-            if may_drop && Box::pin(self.is_alone(store, pipe, ask(Question::Info).await?)).await {
-                return Ok(());
-            }
+        // A server that has been demoted meanwhile is never alone; WAIT will say what is wrong.
+        let online = redis::from_redis_value::<String>(info)
+            .ok()
+            .map(|info| info.contains("state=online") || info.contains("role:slave"));
+
+        if online.is_none() && store.deployment.is_single() {
+            // Only WAIT can show a replica to a user who may not read INFO.
+            let again = if self.are_expected() {
+                Question::Wait(1)
+            } else {
+                Question::Probe
+            };
+            let until = Instant::now() + PROBE_EVERY;
+            self.learn(match ask(again).await? {
+                Value::Int(1..) => Need::Replicated,
+                _ => Need::Alone { until },
+            });
+            return Ok(());
         }
-        verdict
+        if Box::pin(self.is_alone(store, pipe, online)).await {
+            return Ok(());
+        }
+        if online == Some(false) {
+            store.doubt_routes();
+            return Err(Fault::outage(format!(
+                "{address} has no replica online, and its peers do not confirm that it is the primary"
+            )));
+        }
+        self.count(store, pipe, 1, ask(Question::Wait(1)).await?)
     }
 
     fn count(
         &self,
-        store: &RedisStore,
+        store: &Arc<RedisStore>,
         pipe: &Pipe,
         needed: u32,
         reply: Value,
@@ -163,6 +169,7 @@ impl Replicas {
                 return Ok(());
             }
             Ok(acknowledged) => {
+                store.doubt_routes();
                 return Err(Fault::outage(format!(
                     "{acknowledged} of the {needed} replicas needed acknowledged the write on {address}"
                 )));
@@ -170,6 +177,7 @@ impl Replicas {
             Err(error) => error,
         };
         if !faults::is_denial(&error.to_string()) {
+            store.doubt_routes();
             return Err(faults::of_connection(address, &error));
         }
         if store.settings.replicas.is_some() {
@@ -186,11 +194,9 @@ impl Replicas {
         Ok(())
     }
 
-    /// Whether the primary may go on without a replica, given its reply to INFO.
-    async fn is_alone(&self, store: &Arc<RedisStore>, pipe: &Pipe, info: Value) -> bool {
+    /// Whether the primary may go on without a replica, given whether INFO shows one `online`.
+    async fn is_alone(&self, store: &Arc<RedisStore>, pipe: &Pipe, online: Option<bool>) -> bool {
         let asked = Instant::now();
-        let info = redis::from_redis_value::<String>(info).ok();
-        let online = info.map(|info| info.contains("state=online"));
         // A primary that is cut off reports no replicas either, so its peers must vouch for it.
         let alone = match self.note_report(online == Some(true), asked) {
             Some(alone_for) => {
