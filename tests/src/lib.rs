@@ -2,6 +2,8 @@
 //!
 //! Each fixture cleans up when it is dropped, and panics when it can't do its job.
 
+pub mod faults;
+
 mod bus;
 mod certificates;
 mod cluster;
