@@ -15,3 +15,11 @@ struct MacroPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/layer.md")]
 struct LayerPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/lock-kinds.md")]
+struct LockKindsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/operations.md")]
+struct OperationsPage;

@@ -77,6 +77,13 @@ impl<S: Subscriber> Layer<S> for Recorder {
 }
 
 fn record(metadata: &Metadata<'static>, visit: impl FnOnce(&mut dyn tracing::field::Visit)) {
+    let mut captures = CAPTURES.lock().unwrap();
+    captures.retain(|capture| capture.strong_count() > 0);
+    let listening: Vec<_> = captures.iter().filter_map(Weak::upgrade).collect();
+    drop(captures);
+    if listening.is_empty() {
+        return;
+    }
     let mut text = String::new();
     visit(&mut |field: &Field, value: &dyn fmt::Debug| {
         let _ = write!(text, "{field}={value:?} ");
@@ -87,10 +94,7 @@ fn record(metadata: &Metadata<'static>, visit: impl FnOnce(&mut dyn tracing::fie
         span,
         text,
     };
-    CAPTURES.lock().unwrap().retain(|capture| {
-        let capture = capture.upgrade();
-        capture
-            .inspect(|entries| entries.lock().unwrap().push(entry.clone()))
-            .is_some()
-    });
+    for entries in listening {
+        entries.lock().unwrap().push(entry.clone());
+    }
 }

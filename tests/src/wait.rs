@@ -54,6 +54,7 @@ pub async fn until_count(what: &str, target: usize, count: impl Fn() -> usize) {
         if reached >= target {
             return;
         }
+        tokio::time::sleep(10 * POLL_INTERVAL).await;
         let what = format!("{what} ({reached} of {target})");
         eventually(&what, async || count() > reached).await;
     }

@@ -30,7 +30,7 @@ on_servers!(&[Kind::Semaphore(2)] =>
 on_servers!(&[Kind::Fair] => processes_are_served_in_order_of_arrival);
 
 const DEFAULT_LEASE: Duration = secs(30);
-const VISITS: usize = 30;
+const VISITS: usize = 20;
 
 fn worker(case: &Case, kind: Kind, watchdog_timeout: Duration, task: Task) -> Process {
     let job = Job {

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use lock_core::{ErrorKind, StoredKind};
-use lock_tests::{Kind, Logs, PATIENCE, SHORT_LEASE, assert_fails, promptly, until_idle};
+use lock_tests::{
+    Kind, Logs, PATIENCE, SHORT_LEASE, assert_fails, eventually, promptly, until_idle,
+};
 use tracing::Level;
 
 use crate::rig::{NAME, Rig};
@@ -75,6 +77,29 @@ async fn a_lock_is_a_hash_of_one_owner_and_its_last_release_publishes_zero() {
         );
     }
     assert_eq!(rig.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn the_runbooks_commands_find_and_free_a_stuck_lock() {
+    let rig = Rig::with_watchdog_timeout(lock_tests::secs(3600)).await;
+    let stuck = rig.locks.lock(NAME).await.unwrap();
+    let owner = fields(&rig, NAME).into_keys().next().unwrap();
+    let pattern = format!("*__lock:client:{}:*", owner.split_once(':').unwrap().0);
+    let channels = || {
+        rig.server
+            .query::<Vec<String>>(&["PUBSUB", "CHANNELS", &pattern])
+    };
+    eventually("the holder is listed", async || channels().len() == 1).await;
+    let channel = &channels()[0];
+    assert!(
+        channel.contains(&format!(":{}:", std::process::id())),
+        "{channel}"
+    );
+
+    rig.server.run(&["HDEL", NAME, &owner]);
+    rig.server.run(&["PUBLISH", channel, NAME]);
+    promptly("the holder is told", stuck.lost()).await;
+    rig.assert_rival_gets_in(Kind::Exclusive).await;
 }
 
 #[tokio::test]
