@@ -23,3 +23,7 @@ struct LockKindsPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/operations.md")]
 struct OperationsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/redisson.md")]
+struct RedissonPage;
