@@ -3,6 +3,8 @@
 //! The process that releases a lock hears of it first, so it would win every race. A release
 //! reports how many clients were listening, and the releaser lets that many turns pass before it
 //! races again. If nobody takes a turn, it tries after a few milliseconds.
+//!
+//! Readers that overlap never free the lock, so while a rival listens, new ones let the rest leave.
 
 use std::time::Duration;
 
@@ -12,12 +14,15 @@ use tokio::time::Instant;
 const WAKE_UP: Duration = Duration::from_millis(2);
 const MAX_STEP: Duration = Duration::from_millis(50);
 const MAX_STEPS: u64 = 8;
+/// How long new readers wait for the next one to leave. The rival may have given up by then.
+const DRAIN_STEP: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Courtesy {
     /// Release messages heard so far.
     heard: u64,
     yielding: Option<Yielding>,
+    draining_until: Option<Instant>,
 }
 
 struct Yielding {
@@ -40,12 +45,21 @@ impl Courtesy {
 
     /// Waits for the count of messages to reach `until_heard`, after a release that took `round_trip`.
     pub fn yield_until(&mut self, until_heard: u64, now: Instant, round_trip: Duration) {
+        self.draining_until = None;
         let step = (WAKE_UP + 2 * round_trip).min(MAX_STEP);
         self.yielding = Some(Yielding {
             until_heard,
             latest_release: now,
             step,
         });
+    }
+
+    pub fn drain_readers(&mut self, now: Instant) {
+        self.draining_until = Some(now + DRAIN_STEP);
+    }
+
+    pub fn draining_until(&self) -> Option<Instant> {
+        self.draining_until
     }
 
     pub fn stop_yielding(&mut self) {

@@ -269,7 +269,11 @@ impl Release {
         // With no messages, rivals poll. A lock that changed hands here is hot, so leave them a gap.
         let listeners = listeners.unwrap_or(if self.last_token.is_some() { 3 } else { 0 });
         if self.kind.yields_to_rivals() && listeners > u32::from(slot.is_subscribed()) {
+            let readers_stay = self.kind == LockKind::Read && slot.leases().next().is_some();
             let (now, contention) = (Instant::now(), slot.contention());
+            if readers_stay {
+                return contention.courtesy.drain_readers(now);
+            }
             contention
                 .courtesy
                 .yield_until(self.heard + u64::from(listeners), now, now - sent);

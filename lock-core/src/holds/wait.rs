@@ -260,6 +260,10 @@ impl<'a> Wait<'a> {
         }
         if kind == LockKind::Read && slot.is_first(self.ticket) {
             slot.invite_readers_after(self.ticket);
+            // Other processes' readers take a listener for a waiting writer.
+            if let Some(contention) = &mut slot.contention {
+                contention.subscription = None;
+            }
         }
         self.step_out_granted(slot);
         Step::Granted(lease, token)
@@ -340,6 +344,11 @@ impl<'a> Wait<'a> {
                 return first.then_some(until);
             }
             None => {}
+        }
+        let draining_until = (slot.contention.as_ref()).and_then(|it| it.courtesy.draining_until());
+        if let Some(until) = draining_until.filter(|until| kind == LockKind::Read && *until > now) {
+            self.waiter(slot).invited = false;
+            return first.then_some(until);
         }
         let nudged = first && slot.nudges != self.nudges_seen && slot.outage().is_none();
         let at = if nudged || (invited && kind == LockKind::Read) {

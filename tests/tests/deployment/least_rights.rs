@@ -58,6 +58,8 @@ async fn use_everything(url: &str) {
             .await
             .unwrap(),
     );
+    let beside_a_reader = b.read("downgraded").await.unwrap();
+    beside_a_reader.unlock().await.unwrap();
     assert_renewed(&guards).await;
 
     let holder = &b.inspect("held:0").await.unwrap().unwrap().holders[0];
