@@ -1,5 +1,5 @@
 //! Serves the lock metrics to Prometheus, and scrapes them once. It needs lock-core's `metrics`
-//! feature.
+//! feature, and an exporter built on the same version of the `metrics` crate: another sees nothing.
 //!
 //! `cargo run --example prometheus`
 

@@ -62,6 +62,7 @@ async fn custom(State(app): State<App>, Path(id): Path<u64>) -> impl IntoRespons
 
 #[distributed_lock(key = "order:{id}", wait = "10s", client = app.locks)]
 async fn fragile(State(app): State<App>, Path(id): Path<u64>) -> Result<(), LockRejection> {
+    assert_eq!(held_key().await?, "order:1");
     assert!(app.gate.traffic().left > 0, "on purpose");
     Ok(())
 }

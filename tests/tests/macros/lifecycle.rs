@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use lock_core::{LockClient, LockError, distributed_lock};
 use lock_tests::{RedisServer, eventually, millis, soon};
 
-use crate::support::{Gate, Locked, Store};
+use crate::support::{Gate, Locked, Store, held_key};
 
 on_both_stores!(
     holds_until_the_body_returns,
@@ -39,6 +39,7 @@ async fn holds_until_the_body_returns(store: &Store) {
 async fn releases_on_question_mark(store: &Store) {
     #[distributed_lock(key = "job")]
     async fn parse(text: &str) -> anyhow::Result<u8> {
+        held_key().await?;
         Ok(text.parse()?)
     }
     let error = store.spawn(parse("x")).await.unwrap().unwrap_err();
@@ -49,9 +50,10 @@ async fn releases_on_question_mark(store: &Store) {
 async fn releases_on_panic(store: &Store) {
     #[distributed_lock(key = "job")]
     async fn explode() -> Locked {
-        panic!("on purpose");
+        std::panic::panic_any(held_key().await?);
     }
-    assert!(store.spawn(explode()).await.unwrap_err().is_panic());
+    let panic = store.spawn(explode()).await.unwrap_err().into_panic();
+    assert_eq!(panic.downcast_ref::<String>().unwrap(), "job");
     let next = store.rival.provide(job(Gate::opened()));
     soon("the next call runs", next).await.unwrap();
 }
@@ -60,6 +62,7 @@ async fn releases_on_cancellation(store: &Store) {
     let gate = Gate::default();
     let call = store.spawn(job(gate.clone()));
     gate.entered_by(1).await;
+    assert!(store.keeps_rival_out("job").await);
     call.abort();
     store.becomes_free("job").await;
     assert_eq!(gate.traffic().left, 0);

@@ -18,7 +18,9 @@ macro_rules! on_both_stores {
         mod $store {$(
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn $test() {
-                super::$test(&crate::support::Store::$store()).await;
+                let store = crate::support::Store::$store();
+                let test = Box::pin(super::$test(&store));
+                tokio::time::timeout(lock_tests::secs(60), test).await.expect("the test hangs");
             }
         )*}
     };
