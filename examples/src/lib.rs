@@ -27,3 +27,7 @@ struct OperationsPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/redisson.md")]
 struct RedissonPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
