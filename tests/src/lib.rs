@@ -21,7 +21,10 @@ mod wait;
 pub use certificates::Certificates;
 pub use cluster::{Cluster, Migration};
 pub use job::{Job, Task, Visit};
-pub use locks::{Kind, SHORT_LEASE, assert_fails, beats_the_recheck, until_idle, wakes_by_message};
+pub use locks::{
+    Kind, SHORT_LEASE, Waiter, assert_fails, assert_lost, beats_the_recheck, granted, until_idle,
+    wakes_by_message,
+};
 pub use logs::{LogEntry, Logs};
 pub use node::{Node, Setup};
 pub use port::Port;

@@ -3,11 +3,12 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use lock_core::{ErrorKind, LockClient, LockError, LockRequest};
+use lock_core::{ErrorKind, LockClient, LockError, LockGuard, LockRequest, LossReason};
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::{eventually, millis, secs, soon};
+use crate::{eventually, millis, promptly, secs, soon};
 
 /// A watchdog timeout or lease that a test can afford to outlast.
 pub const SHORT_LEASE: Duration = secs(1);
@@ -81,6 +82,24 @@ pub fn assert_fails<T: Debug>(result: Result<T, LockError>, kind: ErrorKind) -> 
     }
 }
 
+/// Checks that `error` is a loss for this reason.
+#[track_caller]
+pub fn assert_lost(error: &LockError, expected: LossReason) {
+    let lost = matches!(error, LockError::Lost { reason, .. } if *reason == expected);
+    assert!(lost, "expected a loss by {expected:?}, got {error:?}");
+}
+
+/// A task that waits for a lock.
+pub type Waiter = JoinHandle<Result<LockGuard, LockError>>;
+
+/// The guard that `waiter` must get promptly.
+pub async fn granted(waiter: Waiter) -> LockGuard {
+    promptly("the waiter gets the lock", waiter)
+        .await
+        .unwrap()
+        .unwrap()
+}
+
 /// Waits until the client has no keys, holds, waiters, subscriptions or releases left.
 pub async fn until_idle(locks: &LockClient) {
     /// Shows what was left if the wait times out.
@@ -103,14 +122,16 @@ pub async fn until_idle(locks: &LockClient) {
 
 /// Whether a waiter gets in too soon for its re-check, about once a second, to explain it.
 ///
-/// `release` sets up a waiter, frees the lock, and gives the future of the waiter's entry.
+/// `release` spawns a waiter, frees the lock, and gives the waiter's task.
 /// It is tried several times and the median counts, so that one stall doesn't decide.
-pub async fn beats_the_recheck<F: Future>(release: impl AsyncFn() -> F) -> bool {
+pub async fn beats_the_recheck<T>(
+    release: impl AsyncFn() -> JoinHandle<Result<T, LockError>>,
+) -> bool {
     let mut delays = Vec::new();
     for _ in 0..5 {
-        let entry = release().await;
+        let waiter = release().await;
         let released = Instant::now();
-        soon("the waiter gets in", entry).await;
+        soon("the waiter gets in", waiter).await.unwrap().unwrap();
         delays.push(released.elapsed());
     }
     delays.sort();
@@ -119,6 +140,10 @@ pub async fn beats_the_recheck<F: Future>(release: impl AsyncFn() -> F) -> bool 
 }
 
 /// Whether the release of a `holder` wakes a `waiter` that has gone to sleep.
+#[expect(
+    clippy::async_yields_async,
+    reason = "the task is timed by its receiver"
+)]
 pub async fn wakes_by_message(
     holder: impl Fn() -> LockRequest,
     waiter: impl Fn() -> LockRequest,
@@ -128,7 +153,7 @@ pub async fn wakes_by_message(
         let waiting = tokio::spawn(waiter().into_future());
         tokio::time::sleep(millis(60)).await;
         guard.unlock().await.unwrap();
-        async { waiting.await.unwrap().unwrap() }
+        waiting
     })
     .await
 }

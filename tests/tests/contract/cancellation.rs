@@ -3,10 +3,10 @@
 use std::future::pending;
 
 use lock_core::LockClient;
-use lock_tests::{Kind, cancel_after_polls, millis, promptly, soon};
+use lock_tests::{Kind, cancel_after_polls, granted, millis, promptly, soon};
 use tokio::sync::oneshot;
 
-use crate::harness::{Case, granted};
+use crate::harness::Case;
 
 everywhere!(Kind::ALL =>
     a_request_does_nothing_until_it_is_polled,
@@ -59,7 +59,7 @@ async fn cancelled_work_is_dropped_before_the_lock_is_released(case: &Case) {
     let [ours, theirs] = case.clients().await;
     let (report, overlapped) = std::sync::mpsc::channel();
     let (started, running) = oneshot::channel();
-    let rival = tokio::sync::OnceCell::<crate::harness::Waiter>::new();
+    let rival = tokio::sync::OnceCell::<lock_tests::Waiter>::new();
     let work = case.lock(&ours).run(async {
         let _state = SlowDrop(|| rival.get().unwrap().is_finished(), report);
         started.send(()).unwrap();

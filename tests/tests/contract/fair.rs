@@ -1,10 +1,10 @@
 //! First come, first served. Order across processes is in `processes`.
 
 use lock_core::ErrorKind;
-use lock_tests::{assert_fails, beats_the_recheck, millis, secs, soon, until_idle};
+use lock_tests::{assert_fails, beats_the_recheck, granted, millis, secs, soon, until_idle};
 use tokio::time::sleep;
 
-use crate::harness::{Case, assert_busy, at_once, granted};
+use crate::harness::{Case, assert_busy, at_once};
 
 everywhere!(&[Kind::Fair] =>
     waiters_are_served_in_order_of_arrival_across_clients,
@@ -80,6 +80,10 @@ async fn a_waiter_that_gives_up_leaves_at_once(case: &Case) {
     drop(at_once(case.lock(&ours)).await.unwrap());
 }
 
+#[expect(
+    clippy::async_yields_async,
+    reason = "the task is timed by its receiver"
+)]
 async fn a_fair_waiter_behind_a_local_writer_is_woken_too(case: &Case) {
     let [locks] = case.clients().await;
     let race = async || {
@@ -93,12 +97,7 @@ async fn a_fair_waiter_behind_a_local_writer_is_woken_too(case: &Case) {
             .await;
         sleep(millis(50)).await;
         guard.unlock().await.unwrap();
-        async {
-            tokio::try_join!(writer, fair)
-                .map(|(writer, fair)| writer.and(fair))
-                .unwrap()
-                .unwrap()
-        }
+        tokio::spawn(async { writer.await.unwrap().and(fair.await.unwrap()) })
     };
     assert!(beats_the_recheck(race).await);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lock_core::{ClientBuilder, ErrorKind, LockClient, LockError, LockGuard, LockRequest};
 use lock_tests::{
-    Cluster, Kind, RedisServer, SHORT_LEASE, Sentinel, assert_fails, eventually, promptly,
+    Cluster, Kind, RedisServer, SHORT_LEASE, Sentinel, Waiter, assert_fails, eventually, promptly,
     until_idle,
 };
 use tokio::task::JoinHandle;
@@ -88,8 +88,6 @@ pub struct Case {
     pub name: String,
     clients: Mutex<Vec<LockClient>>,
 }
-
-pub type Waiter = JoinHandle<Result<LockGuard, LockError>>;
 
 impl Case {
     /// Every test also shows that its clients keep nothing once it is over.
@@ -201,11 +199,4 @@ pub async fn assert_busy(request: LockRequest) -> LockError {
 
 pub async fn at_once(request: LockRequest) -> Result<LockGuard, LockError> {
     request.wait(Duration::ZERO).await
-}
-
-pub async fn granted(waiter: Waiter) -> LockGuard {
-    promptly("the waiter gets the lock", waiter)
-        .await
-        .unwrap()
-        .unwrap()
 }

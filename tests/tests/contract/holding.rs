@@ -4,10 +4,10 @@ use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 use lock_core::{ErrorKind, LockError, LossReason};
-use lock_tests::{assert_fails, millis, promptly, secs};
+use lock_tests::{assert_fails, assert_lost, granted, millis, promptly, secs};
 use tokio::time::Instant;
 
-use crate::harness::{Case, assert_busy, at_once, granted};
+use crate::harness::{Case, assert_busy, at_once};
 
 everywhere!(Kind::ALL =>
     others_see_a_hold_only_between_lock_and_unlock,
@@ -96,16 +96,7 @@ async fn force_unlock_tells_the_holder_and_wakes_a_waiter(case: &Case) {
 
     assert!(operator.force_unlock(&case.name).await.unwrap());
     let loss = promptly("the holder is told", evicted.lost()).await;
-    assert!(
-        matches!(
-            loss,
-            LockError::Lost {
-                reason: LossReason::Removed,
-                ..
-            }
-        ),
-        "{loss:?}"
-    );
+    assert_lost(&loss, LossReason::Removed);
     let successor = granted(waiter).await;
     assert!(successor.fencing_token() > evicted.fencing_token());
 
@@ -128,16 +119,7 @@ async fn a_view_of_a_hold_ends_with_it(case: &Case) {
     case.assert_freed(&theirs).await;
     assert_fails(view.ensure_held(), ErrorKind::Lost);
     let loss = promptly("the view ends", view.lost()).await;
-    assert!(
-        matches!(
-            loss,
-            LockError::Lost {
-                reason: LossReason::Released,
-                ..
-            }
-        ),
-        "{loss:?}"
-    );
+    assert_lost(&loss, LossReason::Released);
 }
 
 async fn blocking_calls_work_without_a_runtime(case: &Case) {

@@ -3,11 +3,11 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use lock_core::{ErrorKind, LockError, LossReason, OnLost};
-use lock_tests::{SHORT_LEASE, assert_fails, millis, promptly, secs, soon};
+use lock_core::{ErrorKind, LossReason, OnLost};
+use lock_tests::{SHORT_LEASE, assert_fails, assert_lost, granted, millis, promptly, secs, soon};
 use tokio::time::{Instant, sleep};
 
-use crate::harness::{Case, granted};
+use crate::harness::Case;
 
 everywhere!(Kind::ALL =>
     the_lease_is_30_seconds_unless_one_is_given,
@@ -84,16 +84,7 @@ async fn a_fixed_lease_is_lost_before_a_rival_gets_in(case: &Case) {
         );
 
         let loss = promptly("a late listener hears of the loss", expired.lost()).await;
-        assert!(
-            matches!(
-                loss,
-                LockError::Lost {
-                    reason: LossReason::Expired,
-                    ..
-                }
-            ),
-            "{loss:?}"
-        );
+        assert_lost(&loss, LossReason::Expired);
         assert_fails(expired.unlock().await, ErrorKind::Lost);
         assert_eq!(case.hold_count(locks).await, 1);
         successor.unlock().await.unwrap();
@@ -139,16 +130,7 @@ async fn max_hold_ends_a_hold_as_lost(case: &Case) {
     let start = Instant::now();
     let hung = case.lock(&ours).run(pending::<()>());
     let loss = promptly("the hold is ended", hung).await.unwrap_err();
-    assert!(
-        matches!(
-            loss,
-            LockError::Lost {
-                reason: LossReason::MaxHold,
-                ..
-            }
-        ),
-        "{loss:?}"
-    );
+    assert_lost(&loss, LossReason::MaxHold);
     assert!(start.elapsed() >= millis(500));
     drop(
         promptly("a rival gets the lock", case.rival(&theirs))

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use lock_core::{ErrorKind, MAX_LEASE, MAX_NAME_LEN, MIN_LEASE};
-use lock_tests::{assert_fails, promptly};
+use lock_tests::{assert_fails, granted, promptly};
 
-use crate::harness::{Case, assert_busy, at_once, granted};
+use crate::harness::{Case, assert_busy, at_once};
 
 everywhere!(Kind::ALL =>
     any_text_is_a_name,

@@ -3,8 +3,10 @@
 use std::future::pending;
 use std::time::Duration;
 
-use lock_core::{ErrorKind, LockError, LossReason, StoredKind};
-use lock_tests::{Kind, SHORT_LEASE, assert_fails, eventually, millis, promptly, secs, soon};
+use lock_core::{ErrorKind, LossReason, StoredKind};
+use lock_tests::{
+    Kind, SHORT_LEASE, assert_fails, assert_lost, eventually, granted, millis, promptly, secs, soon,
+};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -74,11 +76,7 @@ async fn held_lists_holds_with_age_call_site_and_waiters(case: &Case) {
     );
 
     drop(guard);
-    crate::harness::granted(waiter)
-        .await
-        .unlock()
-        .await
-        .unwrap();
+    granted(waiter).await.unlock().await.unwrap();
     assert!(locks.held().is_empty());
 }
 
@@ -148,16 +146,7 @@ async fn shutdown_stops_work_that_outlasts_the_grace(case: &Case) {
         .await
         .unwrap()
         .unwrap_err();
-    assert!(
-        matches!(
-            loss,
-            LockError::Lost {
-                reason: LossReason::Shutdown,
-                ..
-            }
-        ),
-        "{loss:?}"
-    );
+    assert_lost(&loss, LossReason::Shutdown);
     eventually("the lock is released", async || {
         !theirs.is_locked(&case.name).await.unwrap()
     })

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use lock_core::ErrorKind;
 use lock_tests::{
-    Job, Kind, Process, RedisServer, SHORT_LEASE, Task, Visit, assert_fails, eventually, promptly,
-    secs, soon, until_count,
+    Job, Kind, Process, RedisServer, SHORT_LEASE, Task, Visit, assert_fails, eventually, granted,
+    millis, promptly, secs, soon, until_count,
 };
 use tokio::time::Instant;
 
@@ -136,7 +136,7 @@ async fn a_killed_holders_lock_frees_within_its_lease(case: &Case) {
     let mut holder = holder(case, SHORT_LEASE);
     let waiter = case.queue(&locks, case.rival(&locks)).await;
     holder.kill();
-    drop(crate::harness::granted(waiter).await);
+    drop(granted(waiter).await);
 }
 
 async fn a_killed_waiter_delays_the_next_by_at_most_five_seconds(case: &Case) {
@@ -215,8 +215,12 @@ async fn a_dead_holders_permit_comes_back(case: &Case) {
 async fn processes_are_served_in_order_of_arrival(case: &Case) {
     let [locks] = case.clients().await;
     let guard = case.lock(&locks).await.unwrap();
-    let waiters: Vec<_> = (0..5).map(|_| waiter(case, Kind::Fair)).collect();
-    drop(guard);
+    let waiters: Vec<_> = (0..4).map(|_| waiter(case, Kind::Fair)).collect();
+    // Being slow to wake must not cost the first its turn.
+    waiters[0].signal("STOP");
+    guard.unlock().await.unwrap();
+    tokio::time::sleep(millis(300)).await;
+    waiters[0].signal("CONT");
     // Whoever got in out of turn would keep the lock, and block this loop.
     for mut waiter in waiters {
         assert_eq!(waiter.read_line(), "held");

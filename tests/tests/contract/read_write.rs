@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 use lock_core::{ErrorKind, StoredKind};
-use lock_tests::{SHORT_LEASE, assert_fails, eventually, millis, promptly, secs, soon};
+use lock_tests::{SHORT_LEASE, assert_fails, eventually, granted, millis, promptly, secs, soon};
 use tokio::sync::RwLock;
 use tokio::time::{Instant, sleep};
 
-use crate::harness::{Case, assert_busy, at_once, granted};
+use crate::harness::{Case, assert_busy, at_once};
 
 everywhere!(&[Kind::Read] =>
     a_writer_enters_after_the_last_reader,

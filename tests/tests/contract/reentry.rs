@@ -1,11 +1,11 @@
 //! Re-entry follows the call tree.
 
 use lock_core::{ErrorKind, Scope};
-use lock_tests::{assert_fails, eventually, millis, promptly, secs};
+use lock_tests::{assert_fails, eventually, granted, millis, promptly, secs};
 use tokio::time::sleep;
 
 use crate::exclusion::Room;
-use crate::harness::{Case, assert_busy, at_once, granted};
+use crate::harness::{Case, assert_busy, at_once};
 
 everywhere!(Kind::ALL =>
     a_guard_counts_its_reentries_and_keeps_its_token,

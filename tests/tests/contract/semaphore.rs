@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 use lock_core::ErrorKind;
-use lock_tests::{SHORT_LEASE, assert_fails, millis, promptly};
+use lock_tests::{SHORT_LEASE, assert_fails, granted, millis, promptly};
 use tokio::time::sleep;
 
 use crate::exclusion::Room;
-use crate::harness::{Case, assert_busy, at_once, granted};
+use crate::harness::{Case, assert_busy, at_once};
 
 everywhere!(&[Kind::Semaphore(3)] =>
     each_release_admits_one_more,

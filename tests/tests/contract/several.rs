@@ -2,10 +2,10 @@
 
 use futures_util::future::join_all;
 use lock_core::{ErrorKind, LockClient};
-use lock_tests::{SHORT_LEASE, assert_fails, eventually, millis, promptly};
+use lock_tests::{SHORT_LEASE, assert_fails, eventually, granted, millis, promptly};
 use tokio::sync::Mutex;
 
-use crate::harness::{Case, assert_busy, at_once, granted};
+use crate::harness::{Case, assert_busy, at_once};
 
 everywhere!(&[Kind::Several] =>
     every_name_is_held_renewed_and_released,

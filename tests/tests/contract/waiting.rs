@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use lock_core::ErrorKind;
-use lock_tests::{assert_fails, millis, promptly, soon, until_count, wakes_by_message};
+use lock_tests::{assert_fails, granted, millis, promptly, soon, until_count, wakes_by_message};
 use tokio::time::{sleep, timeout};
 
-use crate::harness::{Case, at_once, granted};
+use crate::harness::{Case, at_once};
 
 everywhere!(Kind::ALL =>
     a_release_wakes_a_waiter,

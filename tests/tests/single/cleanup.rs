@@ -38,37 +38,42 @@ async fn an_acquire_dropped_before_its_reply_is_released() {
     .await;
 }
 
-#[tokio::test]
-async fn an_acquire_that_arrives_after_its_cleanup_holds_nothing() {
-    for_every_kind(async |rig, kind| {
-        rig.proxy.inject(Pick::Existing, Fault::HoldRequests);
-        let unanswered = kind.request(&rig.locks, NAME).wait(Duration::ZERO);
-        assert_fails(
-            soon("the attempt fails", unanswered).await,
-            ErrorKind::Unavailable,
-        );
-        // The clean-up gets through on a new connection.
-        until_idle(&rig.locks).await;
+/// Delays only what the client sends next, and returns once that has been sent.
+async fn delay_next_request(rig: &Rig, delay: Duration) {
+    let sent = rig.proxy.bytes_sent(Pick::Commands);
+    rig.proxy
+        .inject(Pick::Commands, Fault::DelayRequests(delay));
+    eventually("the request is sent", async || {
+        rig.proxy.bytes_sent(Pick::Commands) > sent
+    })
+    .await;
+    rig.proxy.heal();
+}
 
-        let before = rig.script_calls();
-        rig.proxy.heal();
-        eventually("the acquire arrives", async || rig.script_calls() > before).await;
+#[tokio::test]
+async fn an_unanswered_acquire_that_arrives_after_its_cleanup_holds_nothing() {
+    for_every_kind(async |rig, kind| {
+        let delay = secs(4);
+        let acquire = kind.request(&rig.locks, NAME).wait(Duration::ZERO);
+        let ((), outcome) = tokio::join!(delay_next_request(&rig, delay), acquire.into_future());
+        assert_fails(outcome, ErrorKind::Unavailable);
+        // That took the response timeout of 2 s.
+        sleep(delay - millis(1500)).await;
         rig.assert_rival_gets_in(kind).await;
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_cancelled_acquire_that_is_overtaken_by_its_cleanup_holds_nothing() {
+async fn a_cancelled_acquire_that_arrives_after_its_cleanup_holds_nothing() {
     for_every_kind(async |rig, kind| {
-        rig.proxy.inject(Pick::All, Fault::DelayRequests(millis(500)));
-        let sent = rig.proxy.bytes_sent(Pick::Commands);
+        let delay = millis(500);
         tokio::select! {
             biased;
-            () = eventually("the acquire is sent", async || rig.proxy.bytes_sent(Pick::Commands) > sent) => rig.proxy.heal(),
+            () = delay_next_request(&rig, delay) => {}
             outcome = kind.request(&rig.locks, NAME).into_future() => panic!("{outcome:?}"),
         }
-        sleep(millis(700)).await;
+        sleep(delay * 3 / 2).await;
         rig.assert_rival_gets_in(kind).await;
     })
     .await;

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use lock_core::{ErrorKind, LockClient, LockError, LossReason};
-use lock_tests::{Kind, assert_fails, millis, secs, soon};
+use lock_tests::{Kind, assert_fails, assert_lost, millis, secs, soon};
 use tokio::time::{Instant, advance, sleep};
 
 use crate::rig::{NAME, hold_every_kind};
@@ -98,16 +98,7 @@ async fn min_hold_max_hold_and_shutdown_follow_paused_time() {
     assert_eq!(minutes(), 1);
 
     let loss = guard.run(pending::<()>()).await.unwrap_err();
-    assert!(
-        matches!(
-            loss,
-            LockError::Lost {
-                reason: LossReason::MaxHold,
-                ..
-            }
-        ),
-        "{loss:?}"
-    );
+    assert_lost(&loss, LossReason::MaxHold);
     assert_eq!(minutes(), 3);
 
     let _unfinished = locks.lock(NAME).await.unwrap();
@@ -157,16 +148,7 @@ async fn a_hold_survives_a_short_outage_but_not_one_as_long_as_its_lease() {
     let loss = tokio::time::timeout(secs(30), guard.lost())
         .await
         .expect("lost within the lease");
-    assert!(
-        matches!(
-            loss,
-            LockError::Lost {
-                reason: LossReason::Expired,
-                ..
-            }
-        ),
-        "{loss:?}"
-    );
+    assert_lost(&loss, LossReason::Expired);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_core::{ErrorKind, LockError, LossReason};
+use lock_core::{ErrorKind, LossReason};
 use lock_tests::{
-    Fault, Kind, Pick, SHORT_LEASE, assert_fails, eventually, millis, promptly, secs, soon,
+    Fault, Kind, Pick, SHORT_LEASE, assert_fails, assert_lost, eventually, granted, millis,
+    promptly, secs, soon,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -61,16 +62,7 @@ async fn a_holder_that_is_cut_off_sees_its_loss_before_a_rival_is_granted() {
         let _granted = soon("the rival is granted", rival).await.unwrap();
         assert_fails(guard.ensure_held(), ErrorKind::Lost);
         let loss = promptly("the holder is told", guard.lost()).await;
-        assert!(
-            matches!(
-                loss,
-                LockError::Lost {
-                    reason: LossReason::Expired,
-                    ..
-                }
-            ),
-            "{loss:?}"
-        );
+        assert_lost(&loss, LossReason::Expired);
     }))
     .await;
 }
@@ -98,18 +90,9 @@ async fn a_renewal_that_finds_the_key_gone_reports_the_loss() {
     let rig = Rig::with_watchdog_timeout(secs(3)).await;
     let guards = hold_every_kind(&rig.locks).await;
     rig.server.run(&["FLUSHALL"]);
-    for (kind, guard) in guards {
+    for (_, guard) in guards {
         let loss = soon("the holder is told", guard.lost()).await;
-        assert!(
-            matches!(
-                loss,
-                LockError::Lost {
-                    reason: LossReason::Removed,
-                    ..
-                }
-            ),
-            "{kind:?}: {loss:?}"
-        );
+        assert_lost(&loss, LossReason::Removed);
     }
     assert_eq!(rig.keys(), [""; 0]);
 }
@@ -278,12 +261,7 @@ async fn a_limited_wait_rides_out_a_long_outage() {
     let waiter = tokio::spawn(rig.locks.lock(NAME).wait(secs(60)).into_future());
     sleep(secs(6)).await;
     rig.server.restart();
-    drop(
-        promptly("the waiter gets the lock", waiter)
-            .await
-            .unwrap()
-            .unwrap(),
-    );
+    drop(granted(waiter).await);
 }
 
 #[tokio::test]

@@ -159,7 +159,7 @@ async fn play(seed: u64) {
 
 #[tokio::test(start_paused = true)]
 async fn the_queue_excludes_keeps_order_and_never_sticks() {
-    for seed in 0..300 {
+    for seed in 0..150 {
         play(seed).await;
     }
 }

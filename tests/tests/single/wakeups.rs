@@ -1,14 +1,17 @@
 //! A waiter gets in even when the release message goes astray.
 
-use lock_core::{LockError, LockGuard};
+#![expect(
+    clippy::async_yields_async,
+    reason = "each race gives a task to be timed"
+)]
+
+use lock_core::LockGuard;
 use lock_tests::{
-    Fault, Pick, beats_the_recheck, eventually, millis, promptly, until_idle, wakes_by_message,
+    Fault, Pick, Waiter, beats_the_recheck, eventually, granted, millis, promptly, until_idle,
+    wakes_by_message,
 };
-use tokio::task::JoinHandle;
 
 use crate::rig::{NAME, Rig};
-
-type Waiter = JoinHandle<Result<LockGuard, LockError>>;
 
 async fn subscribed_waiter(rig: &Rig) -> Waiter {
     let waiter = tokio::spawn(rig.locks.lock(NAME).into_future());
@@ -22,8 +25,7 @@ async fn assert_no_wakeup_is_missed(race: impl AsyncFn(&Rig, LockGuard) -> Waite
     let release = async || {
         until_idle(&rig.locks).await;
         eventually("nobody is subscribed", async || rig.lock_channels() == 0).await;
-        let waiter = race(&rig, rig.rival.lock(NAME).await.unwrap()).await;
-        async { waiter.await.unwrap().unwrap() }
+        race(&rig, rig.rival.lock(NAME).await.unwrap()).await
     };
     assert!(beats_the_recheck(release).await);
 }
@@ -91,12 +93,7 @@ async fn a_release_without_a_message_is_found_by_the_recheck() {
     let waiter = subscribed_waiter(&rig).await;
     tokio::time::sleep(millis(100)).await;
     rig.server.run(&["DEL", NAME]);
-    drop(
-        promptly("the waiter gets the lock", waiter)
-            .await
-            .unwrap()
-            .unwrap(),
-    );
+    drop(granted(waiter).await);
 }
 
 #[tokio::test]
@@ -111,12 +108,7 @@ async fn a_message_is_no_grant() {
     tokio::time::sleep(millis(200)).await;
     assert!(!waiter.is_finished());
     guard.unlock().await.unwrap();
-    drop(
-        promptly("the waiter gets the lock", waiter)
-            .await
-            .unwrap()
-            .unwrap(),
-    );
+    drop(granted(waiter).await);
 }
 
 #[tokio::test]
