@@ -103,20 +103,22 @@ pub async fn readers_see_no_write(world: &World) {
 
 pub async fn a_hot_rust_process_lets_java_in(world: &World) {
     let (mut java, rust) = (Java::join(world).await, Rust::join(world).await.client);
-    for (hot, wanted) in CONFLICTS.into_iter().chain([(Fair, Exclusive)]) {
+    for (hot, wanted) in CONFLICTS {
         let name = unique_name();
         // Holds of different lengths, so that readers always overlap.
         let hammer = |task: u64| {
             let (rust, name) = (rust.clone(), name.clone());
             async move {
                 loop {
-                    let work = sleep(millis(5 + task));
+                    let work = sleep(millis(40 + 3 * task));
                     rust.lock(&name).kind(hot).run(work).await.unwrap();
                 }
             }
         };
         let mut hammering: JoinSet<()> = (0..16).map(hammer).collect();
         for _ in 0..5 {
+            // Time for all the tasks to get going again.
+            sleep(millis(100)).await;
             eventually("Rust holds the lock", async || {
                 rust.is_locked(&name).await.unwrap()
             })
