@@ -22,7 +22,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// whatever is left when it is dropped goes on in the background.
 pub(crate) struct Chore {
     engine: Arc<Engine>,
-    task: Option<Task>,
+    /// Boxed, since a chore is moved through several futures.
+    task: Option<Box<Task>>,
 }
 
 enum Task {
@@ -149,7 +150,7 @@ impl Engine {
     fn chore(self: &Arc<Self>, task: Task) -> Chore {
         Chore {
             engine: Arc::clone(self),
-            task: Some(task),
+            task: Some(Box::new(task)),
         }
     }
 
@@ -289,7 +290,7 @@ impl Chore {
 
     /// Fails only if the store no longer had a lock that was still trusted.
     pub async fn finish(mut self) -> Result<(), LockError> {
-        let (done, result) = match &self.task {
+        let (done, result) = match self.task.as_deref() {
             Some(Task::Count(lease)) => {
                 self.engine.store_count(lease).await;
                 (true, Ok(()))
@@ -328,7 +329,7 @@ impl Drop for Chore {
         let pending = PendingRelease::new(&self.engine);
         self.engine.background.spawn(async move {
             let engine = &pending.engine;
-            match task {
+            match *task {
                 Task::Count(lease) => engine.store_count(&lease).await,
                 Task::Release(_, release) => engine.release_surely(&release).await,
                 Task::Withdraw(release, claim) => engine.withdraw(release, claim).await,

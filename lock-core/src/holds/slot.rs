@@ -22,7 +22,8 @@ pub(super) type Ticket = u64;
 pub(super) struct Slot {
     pub key: Key,
     pub occupants: SmallVec<[Occupant; 1]>,
-    pub waiters: BTreeMap<Ticket, Waiter>,
+    /// Boxed, since a node of the map has room for eleven and most lines have one.
+    pub waiters: BTreeMap<Ticket, Box<Waiter>>,
     /// Goes up whenever it is worth asking the store again.
     pub nudges: u64,
     /// Boxed, since most keys never meet a rival.
@@ -184,7 +185,7 @@ impl Slot {
             .is_none_or(|(first, _)| *first >= ticket)
     }
 
-    pub fn remove_waiter(&mut self, ticket: Ticket) -> Option<Waiter> {
+    pub fn remove_waiter(&mut self, ticket: Ticket) -> Option<Box<Waiter>> {
         let waiter = self.waiters.remove(&ticket)?;
         if self.waiters.is_empty() {
             // An emptied map keeps a node, which would be most of a hold's memory.
@@ -205,7 +206,8 @@ impl Slot {
     }
 
     pub fn prod(&mut self, owner: Owner) {
-        let claims = |it: &&mut Waiter| it.claim.as_ref().is_some_and(|claim| claim.owner == owner);
+        let claims =
+            |it: &&mut Box<Waiter>| it.claim.as_ref().is_some_and(|claim| claim.owner == owner);
         if let Some(waiter) = self.waiters.values_mut().find(claims) {
             waiter.prodded = true;
             waiter.waker.wake_by_ref();

@@ -170,7 +170,7 @@ impl<'a> Wait<'a> {
             unanswered: 0,
             evictions: self.evictions,
         };
-        slot.waiters.insert(self.ticket, waiter);
+        slot.waiters.insert(self.ticket, Box::new(waiter));
         self.in_line = true;
         self.retry_at = None;
         Ok(())
