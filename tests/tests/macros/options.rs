@@ -39,7 +39,7 @@ async fn wait_ends_in_busy(store: &Store) {
             computed(gate.clone(), millis(75)).await,
         ]
     };
-    for result in soon("the waits end", store.locks.provide(both)).await {
+    for result in soon("the waits end", store.locks.provide(Box::pin(both))).await {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::Busy);
     }
     assert!(start.elapsed() >= millis(300));
