@@ -20,7 +20,7 @@ pub enum Rule {
     TokenOrder,
     /// The register accepts no stale write, and so loses no update.
     Fencing,
-    /// Every worker gets every busy lock soon after Redis is writable.
+    /// Every worker, and every busy lock, has a grant soon after Redis is writable.
     Progress,
     /// No key, subscription, task, thread or connection is left.
     Tidiness,

@@ -20,7 +20,7 @@ pub(super) struct Crew {
     seeds: Rng,
     tenures: HashMap<(u64, String), Tenure>,
     complaints: Vec<String>,
-    /// Each worker's latest entry into each name.
+    /// Each worker's latest entry into each stem.
     latest: HashMap<(usize, String), Stamp>,
 }
 
@@ -76,20 +76,18 @@ impl Crew {
         self.processes[worker] = successor;
     }
 
-    /// Waits until each worker has had a new grant at each busy station.
+    /// Waits until each worker has had a new grant at each crowd, and each busy lock has been granted.
     /// Returns how long that took and who came last.
     pub(super) fn await_grants(&mut self, patience: Duration) -> (Duration, String) {
         let start = Stamp::now();
-        let pairs = |worker| workload::busy_stations().map(move |names| (worker, names));
-        let mut waiting: Vec<_> = (0..WORKERS).flat_map(pairs).collect();
+        let mut waiting = workload::expected_grants();
         loop {
             sleep(millis(20));
             self.listen();
             let slowest = format!("{waiting:?}");
-            waiting.retain(|&(worker, names)| {
-                names
-                    .iter()
-                    .all(|name| self.latest_entry(worker, name) < Some(start))
+            waiting.retain(|&(worker, stem)| {
+                let mut workers = worker.map_or(0..WORKERS, |worker| worker..worker + 1);
+                workers.all(|worker| self.latest_entry(worker, stem) < Some(start))
             });
             let took = Stamp::now().since(start);
             if waiting.is_empty() || took > patience {
@@ -148,7 +146,7 @@ impl Crew {
             Event::Held(tenure) => {
                 let latest = self
                     .latest
-                    .entry((tenure.worker, tenure.name.clone()))
+                    .entry((tenure.worker, workload::stem(&tenure.name).to_owned()))
                     .or_default();
                 *latest = tenure.entered.max(*latest);
                 self.tenures

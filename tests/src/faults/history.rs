@@ -73,14 +73,14 @@ pub struct DataLoss {
     pub names: Vec<String>,
 }
 
-/// How long it took, once Redis was writable, until every worker had a grant at every busy lock.
+/// How long it took, once Redis was writable, until every worker and every busy lock had a grant.
 #[derive(Clone, Debug)]
 pub struct Recovery {
     /// The faults that had just ended.
     pub after: Vec<Fault>,
     /// The time taken, or spent before giving up.
     pub took: Duration,
-    /// Which worker came last, on which name.
+    /// Which grants came last.
     pub slowest: String,
 }
 

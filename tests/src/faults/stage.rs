@@ -123,9 +123,7 @@ impl Stage {
     /// Inflicts `fault` on the primary of a random name, or on the link of `worker`.
     /// Returns when Redis is writable again.
     pub(super) fn inflict(&mut self, fault: Fault, worker: usize, rng: &mut Rng) -> Damage {
-        let name = rng
-            .choice(workload::names().collect::<Vec<_>>())
-            .expect("names");
+        let name = rng.choice(workload::stems()).expect("names");
         let length = LEASE.mul_f64(0.2 + 1.3 * rng.f64());
         let node = self.primary(name);
         let mut loss = None;
@@ -138,7 +136,9 @@ impl Stage {
                 .link(node, worker)
                 .inject(Pick::Existing, Trouble::BlackHole),
             (Fault::RestartEmpty, stage) => {
-                let names = workload::names().filter(|name| stage.primary(name) == node);
+                let mut stems = workload::stems();
+                stems.retain(|stem| stage.primary(stem) == node);
+                let names = workload::names().filter(|name| stems.contains(&workload::stem(name)));
                 let names = names.map(str::to_owned).collect();
                 let start = Stamp::now();
                 stage.node_mut(node).restart();

@@ -95,7 +95,8 @@ async fn by_layer<F>(
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let mut layer = LockLayer::all(locks.clone(), &attempt.names)
+    let literal = |name: &&str| name.replace('{', "{{").replace('}', "}}");
+    let mut layer = LockLayer::all(locks.clone(), attempt.names.iter().map(literal))
         .kind(attempt.kind.into())
         .wait(attempt.wait)
         .on_rejection(|rejection| match rejection.kind() {

@@ -90,7 +90,7 @@ async fn serve(assignment: Assignment) {
     }
     let mut rng = Rng::with_seed(worker.assignment.seed);
     let mut tasks = JoinSet::new();
-    for station in STATIONS {
+    for station in STATIONS.iter() {
         for _ in 0..station.tasks(worker.assignment.load) {
             tasks.spawn(Arc::clone(&worker).compete(station, rng.fork()));
         }

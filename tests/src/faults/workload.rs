@@ -1,5 +1,6 @@
 //! Which locks the workers ask for, and how.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -85,7 +86,7 @@ pub enum Load {
 /// Names that some tasks of every worker compete for.
 #[derive(Debug)]
 pub(super) struct Station {
-    names: &'static [&'static str],
+    names: Vec<&'static str>,
     /// How many of them each call takes.
     at_once: usize,
     kinds: &'static [Kind],
@@ -99,6 +100,8 @@ enum Pace {
     Hot,
     /// Short holds with short rests.
     Busy,
+    /// Many tasks on many names, so that operations go out in batches.
+    Crowd,
     /// Holds that need renewals, so that every fault finds a holder.
     Slow,
 }
@@ -112,37 +115,61 @@ const ALL_KINDS: &[Kind] = &[
 ];
 const MOSTLY_READS: &[Kind] = &[Kind::Read, Kind::Read, Kind::Write];
 
-const POOL: &[&str] = &[
-    "p0", "p1", "p2", "p3", "p4", "p5", "p6", "p7", "p8", "p9", "p10", "p11",
-];
-
-#[rustfmt::skip]
-pub(super) const STATIONS: &[Station] = &[
-    Station { names: &["hot"], at_once: 1, kinds: &[Kind::Exclusive], pace: Pace::Hot, tasks: 6 },
-    Station { names: &["plain"], at_once: 1, kinds: &[Kind::Exclusive], pace: Pace::Busy, tasks: 2 },
-    Station { names: POOL, at_once: 1, kinds: &[Kind::Exclusive], pace: Pace::Busy, tasks: 3 },
-    Station { names: &["fair"], at_once: 1, kinds: &[Kind::Fair], pace: Pace::Busy, tasks: 2 },
-    Station { names: &["read-write"], at_once: 1, kinds: MOSTLY_READS, pace: Pace::Busy, tasks: 2 },
-    Station { names: &["permits"], at_once: 1, kinds: &[Kind::Semaphore], pace: Pace::Busy, tasks: 2 },
-    Station { names: &["mixed"], at_once: 1, kinds: ALL_KINDS, pace: Pace::Busy, tasks: 1 },
-    Station { names: &["a", "b", "c"], at_once: 2, kinds: &[Kind::Exclusive], pace: Pace::Busy, tasks: 1 },
-    Station { names: &["slow:plain"], at_once: 1, kinds: &[Kind::Exclusive], pace: Pace::Slow, tasks: 2 },
-    Station { names: &["slow:fair"], at_once: 1, kinds: &[Kind::Fair], pace: Pace::Slow, tasks: 1 },
-    Station { names: &["slow:read-write"], at_once: 1, kinds: MOSTLY_READS, pace: Pace::Slow, tasks: 1 },
-    Station { names: &["slow:permits"], at_once: 1, kinds: &[Kind::Semaphore], pace: Pace::Slow, tasks: 2 },
-    Station { names: &["slow:a", "slow:b", "slow:c"], at_once: 2, kinds: &[Kind::Exclusive], pace: Pace::Slow, tasks: 1 },
-];
+/// On a cluster, the crowds start on all three shards.
+pub(super) static STATIONS: LazyLock<Vec<Station>> = LazyLock::new(|| {
+    use Kind::{Exclusive, Fair, Semaphore};
+    use Pace::{Busy, Crowd, Hot, Slow};
+    vec![
+        Station::new("hot", &[Exclusive], Hot, 6),
+        Station::new("plain", &[Exclusive], Busy, 2),
+        Station::new("fair", &[Fair], Busy, 2),
+        Station::new("read-write", MOSTLY_READS, Busy, 2),
+        Station::new("permits", &[Semaphore], Busy, 2),
+        Station::new("mixed", ALL_KINDS, Busy, 1),
+        Station::in_pairs(["x", "y", "z"], Busy),
+        Station::new("{a}", &[Exclusive], Crowd, 60).spread(200),
+        Station::new("{b}", MOSTLY_READS, Crowd, 25).spread(100),
+        Station::new("{c}", &[Fair], Crowd, 20).spread(100),
+        Station::new("{d}", &[Semaphore], Crowd, 20).spread(10),
+        Station::new("slow:plain", &[Exclusive], Slow, 2),
+        Station::new("slow:fair", &[Fair], Slow, 1),
+        Station::new("slow:read-write", MOSTLY_READS, Slow, 1),
+        Station::new("slow:permits", &[Semaphore], Slow, 2),
+        Station::in_pairs(["slow:x", "slow:y", "slow:z"], Slow),
+    ]
+});
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    STATIONS.iter().flat_map(|station| station.names).copied()
+    STATIONS.iter().flat_map(|station| &station.names).copied()
 }
 
-/// The names of each station at which every worker can expect a turn soon.
-pub(super) fn busy_stations() -> impl Iterator<Item = &'static [&'static str]> {
-    // Different kinds on one name exclude each other, but are promised no turns.
-    let is_busy = |station: &&Station| station.pace != Pace::Slow && station.kinds != ALL_KINDS;
-    let busy = STATIONS.iter().filter(is_busy);
-    busy.map(|station| station.names)
+/// The part of `name` that decides which server has it: the hash tag, or else all of it.
+pub(super) fn stem(name: &str) -> &str {
+    name.split_inclusive('}').next().unwrap_or(name)
+}
+
+pub(super) fn stems() -> Vec<&'static str> {
+    let mut stems: Vec<_> = names().map(stem).collect();
+    stems.dedup();
+    stems
+}
+
+/// What must be granted after a fault, and to which worker, if not to any.
+/// Each worker must get in at each crowd, and somebody at each other lock with short holds.
+pub(super) fn expected_grants() -> Vec<(Option<usize>, &'static str)> {
+    let mut expected = Vec::new();
+    for station in STATIONS.iter() {
+        match station.pace {
+            Pace::Crowd => {
+                expected.extend((0..WORKERS).map(|worker| (Some(worker), stem(station.names[0]))))
+            }
+            Pace::Hot | Pace::Busy => {
+                expected.extend(station.names.iter().map(|&name| (None, name)))
+            }
+            Pace::Slow => {}
+        }
+    }
+    expected
 }
 
 /// One call that takes a lock.
@@ -163,10 +190,41 @@ pub(super) struct Attempt {
 }
 
 impl Station {
+    fn new(name: &'static str, kinds: &'static [Kind], pace: Pace, tasks: usize) -> Self {
+        Self {
+            names: vec![name],
+            at_once: 1,
+            kinds,
+            pace,
+            tasks,
+        }
+    }
+
+    /// Each call takes two of `names`, in any order.
+    fn in_pairs(names: [&'static str; 3], pace: Pace) -> Self {
+        Self {
+            names: names.into(),
+            at_once: 2,
+            kinds: &[Kind::Exclusive],
+            pace,
+            tasks: 1,
+        }
+    }
+
+    /// Each call takes one of `count` names that start with this station's.
+    fn spread(self, count: usize) -> Self {
+        let names = (0..count).map(|n| &*format!("{}{n}", self.names[0]).leak());
+        Self {
+            names: names.collect(),
+            ..self
+        }
+    }
+
     /// How many tasks of each worker compete here.
     pub(super) fn tasks(&self, load: Load) -> usize {
         match load {
-            Load::Light => self.tasks.div_ceil(3),
+            Load::Light if self.pace == Pace::Hot => 2,
+            Load::Light => 1,
             Load::Heavy => self.tasks,
         }
     }
@@ -175,13 +233,14 @@ impl Station {
         let mut names = rng.choose_multiple(self.names.iter().copied(), self.at_once);
         rng.shuffle(&mut names);
         let (rest, burst) = match load {
-            Load::Light => (millis(rng.u64(..400)), 2),
-            Load::Heavy => (millis(rng.u64(..30)), 20),
+            Load::Light => (millis(rng.u64(..600)), 2),
+            Load::Heavy => (millis(rng.u64(..400)), 20),
         };
         let (hold, rest, span) = match self.pace {
             Pace::Hot if rng.u8(..burst) > 0 => (Duration::ZERO, Duration::ZERO, millis(20)),
             Pace::Hot => (Duration::ZERO, rest, millis(20)),
-            Pace::Busy => (millis(rng.u64(..2)), rest, millis(20)),
+            Pace::Busy => (millis(rng.u64(..2)), rest / 2, millis(20)),
+            Pace::Crowd => (millis(rng.u64(..2)), rest, millis(20)),
             Pace::Slow => (LEASE.mul_f64(1.5 * rng.f64()), rest, LEASE * 2),
         };
         let (wait, cancel_after) = match rng.u8(..20) {
