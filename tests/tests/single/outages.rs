@@ -255,6 +255,28 @@ async fn a_waiter_hears_of_an_outage_that_starts_during_its_wait() {
 }
 
 #[tokio::test]
+async fn a_crowd_of_callers_does_not_flood_a_failing_server_with_connections() {
+    let rig = Rig::start().await;
+    rig.proxy.refuse();
+    rig.proxy.cut(Pick::All);
+    let start = Instant::now();
+    let callers = (0..100).map(|n| {
+        tokio::spawn(
+            rig.locks
+                .lock(format!("key:{n}"))
+                .wait(secs(2))
+                .into_future(),
+        )
+    });
+    for outcome in join_all(callers).await {
+        assert_fails(outcome.unwrap(), ErrorKind::Unavailable);
+    }
+    let per_second = rig.proxy.accepted() as f64 / start.elapsed().as_secs_f64();
+    println!("{per_second:.0} connection attempts a second");
+    assert!(per_second < 120.0);
+}
+
+#[tokio::test]
 async fn a_limited_wait_rides_out_a_long_outage() {
     let mut rig = Rig::start().await;
     rig.server.stop();

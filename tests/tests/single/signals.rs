@@ -73,11 +73,6 @@ async fn an_outage_is_logged_in_a_few_lines_however_many_locks_it_hits() {
         !logs.at_least(Level::WARN, "held:").is_empty(),
         "{lines:#?}"
     );
-    assert!(
-        rig.proxy.accepted() < 300,
-        "{} connection attempts",
-        rig.proxy.accepted()
-    );
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
+use tokio::time::Instant;
 
 use super::RedisStore;
 use super::exchange::Exchange;
@@ -20,6 +21,10 @@ use crate::store::{Fault, Hint};
 /// Several batches in flight keep Redis busy while the client handles replies.
 const BATCH_SIZE: usize = 64;
 const BATCHES_IN_FLIGHT: usize = 4;
+
+/// A crowd of retrying callers must not flood a server that is down with connection attempts.
+const FAILED_DIALS_PER_PERIOD: u32 = 5;
+const DIAL_PERIOD: Duration = Duration::from_millis(100);
 
 /// Traffic that must not wait behind other traffic.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +38,19 @@ pub(super) enum Lane {
 pub(super) struct Pipe {
     pub server: Arc<Server>,
     pub timeout: Duration,
-    link: Mutex<Option<Arc<Link>>>,
+    connection: Mutex<Connection>,
+}
+
+#[derive(Default)]
+struct Connection {
+    link: Option<Arc<Link>>,
+    failed_dials: Option<FailedDials>,
+}
+
+struct FailedDials {
+    since: Instant,
+    count: u32,
+    fault: Fault,
 }
 
 impl Pipe {
@@ -52,7 +69,7 @@ impl Pipe {
         let pipe = Self {
             server,
             timeout,
-            link: Mutex::default(),
+            connection: Mutex::default(),
         };
         runtime.spawn(pipe.run(Arc::downgrade(store), jobs));
         sender
@@ -89,11 +106,29 @@ impl Pipe {
     }
 
     pub async fn link(&self, store: &Arc<RedisStore>) -> Result<Arc<Link>, Fault> {
-        let mut current = self.link.lock().await;
+        let Connection {
+            link: current,
+            failed_dials,
+        } = &mut *self.connection.lock().await;
         if let Some(link) = current.as_ref().filter(|link| !link.is_retired()) {
             return Ok(Arc::clone(link));
         }
-        let link = Box::pin(Link::open(&store.dialer, &self.server.address)).await?;
+        failed_dials.take_if(|failed| failed.since.elapsed() >= DIAL_PERIOD);
+        if let Some(failed) = failed_dials
+            .as_ref()
+            .filter(|it| it.count == FAILED_DIALS_PER_PERIOD)
+        {
+            return Err(failed.fault.clone());
+        }
+        let dialed = Box::pin(Link::open(&store.dialer, &self.server.address)).await;
+        let link = dialed.inspect_err(|fault| {
+            let first = || FailedDials {
+                since: Instant::now(),
+                count: 0,
+                fault: fault.clone(),
+            };
+            failed_dials.get_or_insert_with(first).count += 1;
+        })?;
         if current.is_some() {
             // It may be another server by now.
             self.server.replicas.forget();
