@@ -45,7 +45,8 @@ fn worker(case: &Case, kind: Kind, watchdog_timeout: Duration, task: Task) -> Pr
 
 fn holder(case: &Case, watchdog_timeout: Duration) -> Process {
     let holder = worker(case, case.kind, watchdog_timeout, Task::Hold);
-    assert_eq!(holder.read_line(), "held");
+    // A grant that took most of a short lease to arrive is given back, and waited for again.
+    while holder.read_line() != "held" {}
     holder
 }
 
