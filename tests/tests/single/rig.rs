@@ -1,9 +1,10 @@
 //! A server, and a proxy in front of it for the client under test.
 
+use std::convert::identity;
 use std::process::Command;
 use std::time::Duration;
 
-use lock_core::{LockClient, LockGuard};
+use lock_core::{ClientBuilder, LockClient, LockGuard};
 use lock_tests::{Kind, Proxy, RedisServer, eventually, promptly, secs};
 
 pub const NAME: &str = "order:42";
@@ -24,14 +25,33 @@ impl Rig {
     }
 
     pub async fn with_watchdog_timeout(timeout: Duration) -> Self {
+        Self::with(|builder| builder.watchdog_timeout(timeout), identity).await
+    }
+
+    /// For tests that saturate the machine, where a slow reply is no outage.
+    pub async fn for_load() -> Self {
+        let patient = |builder: ClientBuilder| {
+            builder
+                .response_timeout(secs(60))
+                .watchdog_timeout(secs(600))
+        };
+        Self::with(patient, patient).await
+    }
+
+    async fn with(
+        ours: impl FnOnce(ClientBuilder) -> ClientBuilder,
+        theirs: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Self {
         let server = RedisServer::start();
         let proxy = Proxy::start(server.port());
-        let locks = LockClient::builder(proxy.url())
-            .watchdog_timeout(timeout)
+        let locks = ours(LockClient::builder(proxy.url()))
             .connect()
             .await
             .unwrap();
-        let rival = LockClient::connect(server.url()).await.unwrap();
+        let rival = theirs(LockClient::builder(server.url()))
+            .connect()
+            .await
+            .unwrap();
         let rig = Self {
             server,
             proxy,

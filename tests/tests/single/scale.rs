@@ -100,11 +100,14 @@ async fn cycles_aborted_at_random_leave_no_key_and_no_traffic() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn waiters_on_five_thousand_keys_share_a_few_connections() {
-    let rig = Rig::start().await;
+    let rig = Rig::for_load().await;
     let names = || (0..5000).map(|n| format!("key:{n}"));
     let guards =
         join_all(names().map(|name| tokio::spawn(rig.rival.lock(name).into_future()))).await;
-    assert!(guards.iter().all(|guard| matches!(guard, Ok(Ok(_)))));
+    let guards: Vec<_> = guards
+        .into_iter()
+        .map(|guard| guard.unwrap().unwrap())
+        .collect();
     let mut waiters: JoinSet<_> = names()
         .map(|name| rig.locks.lock(name).run(async {}))
         .collect();
@@ -124,7 +127,7 @@ async fn waiters_on_five_thousand_keys_share_a_few_connections() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_hundred_thousand_keys_leave_nothing_behind() {
-    let rig = Rig::start().await;
+    let rig = Rig::for_load().await;
     let tasks = || {
         tokio::runtime::Handle::current()
             .metrics()
