@@ -29,5 +29,9 @@ struct OperationsPage;
 struct RedissonPage;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/deployment.md")]
+struct DeploymentPage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
