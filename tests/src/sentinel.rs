@@ -98,9 +98,15 @@ impl Sentinel {
     /// The old one takes writes until it is told otherwise.
     pub fn fail_over(&self) {
         let old = self.primary_index();
-        settle("a sentinel starts the failover", || {
-            let order = ["SENTINEL", "FAILOVER", Self::NAME];
-            self.sentinels[0].try_query::<()>(&order).is_ok()
+        let leader = &self.sentinels[0];
+        let old_port = self.nodes[old].announced_port();
+        // A sentinel refuses the order while it is busy, and abandons a failover that is too slow.
+        settle("a sentinel promotes a replica", || {
+            let promoted = named_port(leader) != Some(old_port);
+            if !promoted {
+                let _ = leader.try_query::<()>(&["SENTINEL", "FAILOVER", Self::NAME]);
+            }
+            promoted
         });
         self.await_successor(old);
     }
@@ -137,13 +143,18 @@ impl Sentinel {
     }
 
     fn votes(&self, node: usize) -> usize {
-        let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Self::NAME];
-        let answers = self.sentinels.iter();
-        answers
-            .filter_map(|sentinel| sentinel.try_query::<(String, u16)>(&question).ok())
-            .filter(|(_, port)| *port == self.nodes[node].announced_port())
+        let port = Some(self.nodes[node].announced_port());
+        self.sentinels
+            .iter()
+            .filter(|s| named_port(s) == port)
             .count()
     }
+}
+
+fn named_port(sentinel: &Node) -> Option<u16> {
+    let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Sentinel::NAME];
+    let (_host, port) = sentinel.try_query::<(String, u16)>(&question).ok()?;
+    Some(port)
 }
 
 type Report = HashMap<String, String>;
