@@ -37,8 +37,7 @@ impl Dialer {
         #[cfg(feature = "tls")]
         if dialer.transport != Transport::Plain {
             // rustls panics if it has to choose a provider itself. The application's choice stays.
-            #[allow(deprecated)]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             dialer.check_certificates()?;
         } else if dialer.certificates.root_cert.is_some()
             || dialer.certificates.client_tls.is_some()
