@@ -77,17 +77,17 @@ impl Table {
     }
 
     /// Visits the slots of every shard that is due, or of all if `everything`. `visit` says when its
-    /// slot is next due.
+    /// slot is next due, and the earliest such time is returned.
     pub fn sweep(
         &self,
         now: Instant,
         everything: bool,
         mut visit: impl FnMut(&mut Slot) -> Instant,
-    ) {
-        for Shard(shard) in &self.shards {
+    ) -> Option<Instant> {
+        let sweep_shard = |Shard(shard): &Shard| {
             let shard = &mut *shard.lock();
             if !everything && shard.quiet_until.is_some_and(|until| now < until) {
-                continue;
+                return shard.quiet_until;
             }
             shard.quiet_until = None;
             shard.slots.retain(|slot| {
@@ -99,6 +99,8 @@ impl Table {
             if shard.slots.capacity() > 256 + 8 * shard.slots.len() {
                 shard.slots.shrink_to(2 * shard.slots.len(), hash);
             }
-        }
+            shard.quiet_until
+        };
+        self.shards.iter().filter_map(sweep_shard).min()
     }
 }

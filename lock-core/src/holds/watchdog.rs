@@ -1,7 +1,7 @@
 //! The watchdog: renews leases in batches, and clears away waiters that nobody polls.
 //!
-//! It sweeps the table on a tick, so taking and releasing a lock never has to tell it anything. It
-//! runs only while the table has entries.
+//! It sweeps the table on a tick, so that a busy client never has to tell it anything. It runs only
+//! while the table has entries.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -28,6 +28,9 @@ const ROLL_CALLS_FOR_FAIR: u32 = 20;
 #[derive(Default)]
 pub(super) struct Watchdog {
     running: AtomicBool,
+    /// It is sleeping past its tick, since the table had only leases that are not yet due.
+    dozing: AtomicBool,
+    roused: Notify,
     hurried: Notify,
 }
 
@@ -50,7 +53,15 @@ impl Drop for Running {
 impl Engine {
     /// Call this after adding to the table.
     pub(super) fn start_watchdog(self: &Arc<Self>) {
-        let running = &self.watchdog.running;
+        let Watchdog {
+            running,
+            dozing,
+            roused,
+            ..
+        } = &self.watchdog;
+        if dozing.load(SeqCst) && dozing.swap(false, SeqCst) {
+            roused.notify_one();
+        }
         if running.load(SeqCst) || running.swap(true, SeqCst) {
             return;
         }
@@ -70,12 +81,16 @@ impl Engine {
         let tick = (self.settings.renewal_interval() / 4).min(ROLL_CALL);
         let mut renewals = FuturesUnordered::new();
         let mut next_roll_call = Instant::now();
+        let mut next_tick = pin!(sleep(tick));
         loop {
-            let mut next_tick = pin!(sleep(tick));
             let hurried = loop {
                 tokio::select! {
                     Some(()) = renewals.next() => {}
                     () = &mut next_tick => break false,
+                    () = self.watchdog.roused.notified() => {
+                        let soon = next_tick.deadline().min(Instant::now() + tick);
+                        next_tick.as_mut().reset(soon);
+                    }
                     () = self.watchdog.hurried.notified() => break true,
                 }
             };
@@ -84,7 +99,16 @@ impl Engine {
             if roll_call {
                 next_roll_call = now + ROLL_CALL;
             }
-            for (lease, op) in self.sweep(now, hurried, roll_call) {
+            // Set first, so that a caller who comes after the sweep has passed is sure to see it.
+            self.watchdog.dozing.store(true, SeqCst);
+            let (due, quiet_until) = self.sweep(now, hurried, roll_call);
+            next_tick
+                .as_mut()
+                .reset(quiet_until.unwrap_or(now).max(now + tick));
+            if next_tick.deadline() == now + tick {
+                self.watchdog.dozing.store(false, SeqCst);
+            }
+            for (lease, op) in due {
                 let answer = self.store.submit(op);
                 renewals.push(async move {
                     lease.tended(self, answer.await, now);
@@ -99,17 +123,17 @@ impl Engine {
         }
     }
 
-    /// Gives the renewals that are due.
+    /// Gives the renewals that are due, and the time at which the table next needs a sweep.
     fn sweep(
         self: &Arc<Self>,
         now: Instant,
         everything: bool,
         roll_call: bool,
-    ) -> Vec<(Arc<Lease>, Op)> {
+    ) -> (Vec<(Arc<Lease>, Op)>, Option<Instant>) {
         // Renewing a little early gathers renewals into batches, and spares sweeps.
         let horizon = now + self.settings.renewal_interval() / 10;
         let (mut renewals, mut dismissed) = (Vec::new(), Vec::new());
-        self.table.sweep(now, everything, |slot| {
+        let quiet_until = self.table.sweep(now, everything, |slot| {
             self.clear_out(slot, now);
             if roll_call {
                 let absent = call_roll(slot);
@@ -130,7 +154,7 @@ impl Engine {
             due.filter(|_| only_leases).unwrap_or(now)
         });
         drop(dismissed);
-        renewals
+        (renewals, quiet_until)
     }
 
     /// Frees the seats of lost leases, though their guards live on. A shutdown keeps them to report.
