@@ -9,6 +9,7 @@ mod courtesy;
 mod exit;
 mod lease;
 mod level;
+mod owners;
 mod release;
 mod shutdown;
 mod slot;
@@ -44,8 +45,7 @@ pub(crate) struct Engine {
     pub background: Background,
     table: Table,
     watchdog: Watchdog,
-    /// Numbers both waiters and owners.
-    serial: AtomicU64,
+    tickets: AtomicU64,
     shutting_down: AtomicBool,
     pending_releases: AtomicUsize,
     log: Throttles,
@@ -95,7 +95,7 @@ impl Engine {
             background,
             table: Table::default(),
             watchdog: Watchdog::default(),
-            serial: AtomicU64::new(1),
+            tickets: AtomicU64::new(1),
             shutting_down: AtomicBool::new(false),
             pending_releases: AtomicUsize::new(0),
             log: Throttles::default(),
@@ -104,8 +104,8 @@ impl Engine {
         Ok(engine)
     }
 
-    fn next_serial(&self) -> u64 {
-        self.serial.fetch_add(1, Relaxed)
+    fn next_ticket(&self) -> u64 {
+        self.tickets.fetch_add(1, Relaxed)
     }
 
     pub fn is_shutting_down(&self) -> bool {

@@ -21,6 +21,9 @@ pub(super) type Ticket = u64;
 
 pub(super) struct Slot {
     pub key: Key,
+    /// For the first claim made in this slot, which takes it while `unclaimed`.
+    pub first_owner: Owner,
+    pub unclaimed: bool,
     pub occupants: SmallVec<[Occupant; 1]>,
     /// Boxed, since a node of the map has room for eleven and most lines have one.
     pub waiters: BTreeMap<Ticket, Box<Waiter>>,
@@ -88,9 +91,11 @@ pub(super) struct Obstacle {
 }
 
 impl Slot {
-    pub fn new(key: Key) -> Self {
+    pub fn new(key: Key, first_owner: Owner) -> Self {
         Self {
             key,
+            first_owner,
+            unclaimed: true,
             occupants: SmallVec::new(),
             waiters: BTreeMap::new(),
             nudges: 0,

@@ -4,6 +4,7 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::owners::Owners;
 use super::slot::Slot;
 use crate::key::Key;
 
@@ -13,6 +14,7 @@ const SHARDS: usize = 32;
 #[derive(Default)]
 pub(super) struct Table {
     shards: [Shard; SHARDS],
+    pub owners: Owners,
 }
 
 #[derive(Default)]
@@ -36,6 +38,15 @@ impl Table {
         &self.shards[(key.hash_code() >> 40) as usize % SHARDS].0
     }
 
+    /// The caller removes the slot if this is true.
+    fn retire_if_unused(&self, slot: &Slot) -> bool {
+        let unused = slot.is_unused();
+        if unused {
+            self.owners.retire(slot.first_owner);
+        }
+        unused
+    }
+
     /// `act` runs under a lock, so it must not call back into the table.
     pub fn with<T>(&self, key: &Key, act: impl FnOnce(&mut Slot) -> T) -> T {
         let mut shard = self.shard(key).lock();
@@ -43,9 +54,9 @@ impl Table {
         let entry = shard
             .slots
             .entry(key.hash_code(), |slot| slot.key == *key, hash);
-        let mut entry = entry.or_insert_with(|| Slot::new(key.clone()));
+        let mut entry = entry.or_insert_with(|| Slot::new(key.clone(), self.owners.shared()));
         let result = act(entry.get_mut());
-        if entry.get().is_unused() {
+        if self.retire_if_unused(entry.get()) {
             entry.remove();
         }
         result
@@ -58,7 +69,7 @@ impl Table {
             .find_entry(key.hash_code(), |slot| slot.key == *key)
             .ok()?;
         let result = act(entry.get_mut());
-        if entry.get().is_unused() {
+        if self.retire_if_unused(entry.get()) {
             entry.remove();
         }
         Some(result)
@@ -93,7 +104,7 @@ impl Table {
             shard.slots.retain(|slot| {
                 let due = visit(slot);
                 shard.quiet_until = Some(shard.quiet_until.map_or(due, |until| until.min(due)));
-                !slot.is_unused()
+                !self.retire_if_unused(slot)
             });
             // Give back the memory of a burst.
             if shard.slots.capacity() > 256 + 8 * shard.slots.len() {

@@ -139,7 +139,7 @@ impl<'a> Wait<'a> {
         }
         if self.ticket == NO_TICKET {
             // Drawn under the slot's lock, so that the order here is the order in the store.
-            self.ticket = self.engine.next_serial();
+            self.ticket = self.engine.next_ticket();
         }
         let caller = &self.terms.caller;
         if slot
@@ -418,7 +418,8 @@ impl<'a> Wait<'a> {
             .lease
             .unwrap_or(engine.settings.watchdog_timeout)
             .max(terms.min_hold);
-        let new_claim = || Claim::new(Owner(engine.next_serial()), ttl);
+        let shared = std::mem::take(&mut slot.unclaimed).then_some(slot.first_owner);
+        let new_claim = || Claim::new(shared.unwrap_or_else(|| engine.table.owners.unique()), ttl);
         let claim = self.waiter(slot).claim.get_or_insert_with(new_claim);
         let queue = queue && terms.kind.queues_in_store();
         claim.queued |= queue;

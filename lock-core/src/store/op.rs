@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::key::Key;
 use crate::{LockError, LockInfo, LockKind};
 
-/// Numbers a claim within a client. It never acquires again once its release was issued.
+/// Numbers a claim on a key. It never acquires that key again once its release was issued.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Owner(pub u64);
 

@@ -1,5 +1,6 @@
 //! What a fault leaves behind must not outlast it, or count against work that was done in time.
 
+mod batches;
 mod memory;
 mod queues;
 mod releases;

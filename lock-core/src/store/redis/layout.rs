@@ -148,23 +148,46 @@ impl Layout {
 
     /// `key` with a hash tag for its own slot.
     fn tagged(&self, out: &mut String, key: &str) {
+        let tagging = self.tagging(key);
+        tagging.before(out);
+        out.extend([key, tagging.after()]);
+    }
+
+    pub fn tagging(&self, key: &str) -> Tagging {
         let has_open_brace = key.contains('{');
         if self.sharding != Sharding::None
             && hash_tag(key).is_none()
             && (has_open_brace || key.contains('}'))
         {
-            // Redisson's rule would give another slot, so Redisson can't use these names here.
-            out.extend([
-                "{",
-                itoa::Buffer::new().format(tag_for(slot_of(key))),
-                "}",
-                key,
-            ]);
+            Tagging::Numbered(tag_for(slot_of(key)))
         } else if has_open_brace {
-            out.push_str(key);
+            Tagging::AsItIs
         } else {
-            out.extend(["{", key, "}"]);
+            Tagging::InBraces
         }
+    }
+}
+
+/// How a key becomes part of a name in the same slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tagging {
+    InBraces,
+    AsItIs,
+    /// Redisson's rule would give another slot, so Redisson can't use such a key on a cluster.
+    Numbered(u32),
+}
+
+impl Tagging {
+    pub fn before(self, out: &mut String) {
+        match self {
+            Self::InBraces => out.push('{'),
+            Self::AsItIs => {}
+            Self::Numbered(tag) => out.extend(["{", itoa::Buffer::new().format(tag), "}"]),
+        }
+    }
+
+    pub fn after(self) -> &'static str {
+        if self == Self::InBraces { "}" } else { "" }
     }
 }
 

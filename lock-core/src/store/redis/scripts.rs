@@ -139,7 +139,10 @@ pub(super) fn call<'a>(
         Script::ReleaseModes | Script::Leave | Script::Evict => call.cmd.arg(publish),
         Script::Keep | Script::Count | Script::Inspect => &mut call.cmd,
     };
-    ops.for_each(|op| call.arguments(script, op));
+    match script {
+        Script::Acquire | Script::Release => call.runs(script, ops),
+        _ => ops.for_each(|op| call.arguments(op)),
+    }
     call.cmd
 }
 
@@ -175,7 +178,7 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn new(layout: &'a Layout, ops: usize, key_len: usize) -> Self {
-        let cmd = Cmd::with_capacity(8 + 3 * ops, 128 + ops * (80 + 2 * key_len));
+        let cmd = Cmd::with_capacity(16 + ops, 256 + ops * key_len);
         Self {
             cmd,
             layout,
@@ -209,7 +212,26 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn arguments(&mut self, script: Script, op: &Op) {
+    /// Neighbours that differ only in their keys share their arguments.
+    fn runs<'o>(&mut self, script: Script, ops: impl Iterator<Item = &'o Op>) {
+        let layout = self.layout;
+        let tagging = |op: &Op| (script == Script::Release).then(|| layout.tagging(&op.key));
+        let mut ops = ops.map(|op| (op.owner, tagging(op))).peekable();
+        while let Some(run @ (owner, tagging)) = ops.next() {
+            let length = 1 + std::iter::from_fn(|| ops.next_if_eq(&run)).count();
+            self.value(length)
+                .write(|out| layout.field(out, owner, LockKind::Exclusive));
+            if let Some(tagging) = tagging {
+                self.write(|out| {
+                    out.push_str(layout::channel_prefix(LockKind::Exclusive));
+                    tagging.before(out);
+                });
+                self.value(tagging.after());
+            }
+        }
+    }
+
+    fn arguments(&mut self, op: &Op) {
         let layout = self.layout;
         let kind = match &op.action {
             Action::Evict(found) => holder_kind(found.info.kind),
@@ -220,7 +242,7 @@ impl<'a> Call<'a> {
         let stem = |out: &mut String| layout.lease_stem(out, &op.key, kind);
         let channel = |out: &mut String| layout.channel(out, &op.key, kind);
         match &op.action {
-            Action::Acquire(acquire) if script == Script::AcquireQueued => {
+            Action::Acquire(acquire) => {
                 let writer = |out: &mut String| {
                     acquire
                         .under
@@ -232,9 +254,9 @@ impl<'a> Call<'a> {
                     .value(millis(acquire.ttl));
                 self.value(acquire.queue).write(writer).write(stem)
             }
-            Action::Acquire(_) | Action::Renew { .. } | Action::Verify => self.write(field),
+            Action::Renew { .. } | Action::Verify => self.write(field),
             Action::SetCount(count) => self.write(field).value(count),
-            Action::Release { .. } if script == Script::Release => self.write(field).write(channel),
+
             Action::Release { .. } => self.write(field).write(mode).write(stem).write(channel),
             Action::Keep { ttl } => self
                 .write(field)

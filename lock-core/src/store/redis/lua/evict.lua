@@ -12,7 +12,7 @@ local removed = false
 for i = 6, 5 + count do
   if on_hash('HDEL', key, ARGV[i]) == 1 then
     removed = true
-    if mode ~= '' then redis.pcall('DEL', stem .. ':' .. ARGV[i] .. ':rwlock_timeout:1') end
+    if mode ~= '' then try('DEL', stem .. ':' .. ARGV[i] .. ':rwlock_timeout:1') end
   end
 end
 if not removed then
@@ -30,8 +30,8 @@ if stray then report(1, STRAY_FIELDS) end
 
 -- The holders hear first, to keep their overlap with the next holder short.
 for i = 6 + count, #ARGV do
-  redis.pcall('PUBLISH', ARGV[i], key)
+  try('PUBLISH', ARGV[i], key)
 end
-redis.pcall(publish, channel, mode == 'write' and '1' or '0')
+try(publish, channel, mode == 'write' and '1' or '0')
 
 return reply

@@ -6,7 +6,7 @@ local ttl = call('PTTL', KEYS[1])
 
 -- Empty for a key of another type, and for a user who may not list channels.
 local function list(wanted, ...)
-  local items = wanted and ttl >= 0 and redis.pcall(...)
+  local items = wanted and ttl >= 0 and try(...)
   return items and not items.err and items or {}
 end
 

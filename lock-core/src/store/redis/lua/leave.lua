@@ -7,7 +7,7 @@ for i = 1, #KEYS / 2 do
   local ticket = mode .. '|' .. field
   if call('ZREM', KEYS[2 * i - 1], ticket) == 1 then
     call('HDEL', KEYS[2 * i], ticket)
-    redis.pcall(ARGV[1], channel, '0')
+    try(ARGV[1], channel, '0')
   end
 end
 

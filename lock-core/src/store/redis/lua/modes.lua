@@ -13,7 +13,7 @@ end
 local function lease_of(key, stem, field, count)
   local longest = 0
   for n = 1, math.min(math.max(count, 1), 1000) do
-    local ttl = redis.pcall('PTTL', stem .. ':' .. field .. ':rwlock_timeout:' .. n)
+    local ttl = try('PTTL', stem .. ':' .. field .. ':rwlock_timeout:' .. n)
     -- A lease key can't be read while its slot migrates. Its holder may be alive.
     if type(ttl) ~= 'number' then return call('PTTL', key) end
     longest = math.max(longest, ttl)

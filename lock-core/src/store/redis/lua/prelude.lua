@@ -3,7 +3,7 @@
 -- The reply is { server time, token base, index, code, index, code, ... }. It lists only the
 -- operations, numbered from 1, that did not have the script's usual outcome.
 
-local call = redis.call
+local call, try, KEYS, ARGV = redis.call, redis.pcall, KEYS, ARGV
 local NO_TTL, ABSENT, STRAY_FIELDS, UNHEARD = -1, -2, -3, -4
 local reply = { 0, 0 }
 
@@ -15,8 +15,8 @@ end
 -- A hash command on one field. It gives false on a key of another type, so that one foreign key
 -- can't fail its batch. Any other error is raised.
 local function on_hash(command, key, field)
-  local result = redis.pcall(command, key, field)
-  if type(result) ~= 'table' then return result end
+  local result = try(command, key, field)
+  if result == 1 or type(result) ~= 'table' then return result end
   if string.find(result.err, 'WRONGTYPE', 1, true) then return false end
   return call(command, key, field)
 end
@@ -29,7 +29,7 @@ end
 
 -- Tells waiters, and reports how many clients heard. A user without channel rights still releases.
 local function announce(index, publish, channel, message)
-  local heard = redis.pcall(publish, channel, message)
+  local heard = try(publish, channel, message)
   if heard ~= 0 then report(index, type(heard) == 'number' and heard or UNHEARD) end
 end
 

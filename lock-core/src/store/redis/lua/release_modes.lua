@@ -27,7 +27,7 @@ for i = 1, #KEYS / 2 do
       announce(i, ARGV[1], channel, mode == 'write' and '1' or '0')
     else
       -- Other readers stay. Redisson's writers take no place in the queue, and only show here.
-      local counts = redis.pcall('PUBSUB', ARGV[1] == 'PUBLISH' and 'NUMSUB' or 'SHARDNUMSUB', channel)
+      local counts = try('PUBSUB', ARGV[1] == 'PUBLISH' and 'NUMSUB' or 'SHARDNUMSUB', channel)
       if (counts[2] or 0) > 0 then report(i, counts[2]) end
     end
   end

@@ -1,0 +1,61 @@
+//! Locks that are taken together share an owner number and are copied from one another.
+
+use futures_util::future::join_all;
+use lock_core::ErrorKind;
+use lock_tests::{RedisServer, eventually, millis};
+
+use crate::connect;
+
+#[tokio::test]
+async fn a_late_release_does_not_free_the_same_clients_next_hold() {
+    let server = RedisServer::start();
+    let locks = connect(server.url()).await;
+    let expired = locks.lock("job").lease(millis(500)).await.unwrap();
+    eventually("the client forgets the key", async || {
+        locks.stats().keys == 0
+    })
+    .await;
+    let next = locks.lock("job").await.unwrap();
+
+    drop(expired);
+    eventually("the release ends", async || {
+        locks.stats().pending_releases == 0
+    })
+    .await;
+
+    assert!(server.exists("job"));
+    next.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn each_key_in_a_batch_gets_its_own_outcome_with_or_without_copy() {
+    for right in ["+copy", "-copy"] {
+        let server = RedisServer::start();
+        server.run(&["ACL", "SETUSER", "default", right]);
+        server.run(&["HSET", "data", "name", "Ann"]);
+        server.run(&["SET", "foreign", "1", "PX", "60000"]);
+        let locks = connect(server.url()).await;
+
+        let names = ["a", "b", "data", "foreign", "{c}", "d"];
+        let mut results = join_all(names.map(|name| locks.try_lock(name))).await;
+
+        assert_eq!(results.remove(2).unwrap_err().kind(), ErrorKind::NotALock);
+        assert!(results.remove(2).unwrap().is_none());
+        assert_eq!(
+            server.query::<Vec<String>>(&["HGETALL", "data"]),
+            ["name", "Ann"]
+        );
+        assert_eq!(server.query::<i64>(&["PTTL", "data"]), -1);
+        let copied = server
+            .query::<String>(&["INFO", "commandstats"])
+            .contains("cmdstat_copy:calls=5");
+        assert_eq!(copied, right == "+copy");
+        for guard in results.into_iter().map(|result| result.unwrap().unwrap()) {
+            let key = guard.key().to_owned();
+            assert!((1..=30_000).contains(&server.query::<i64>(&["PTTL", &key])));
+            assert_eq!(server.query::<Vec<u32>>(&["HVALS", &key]), [1]);
+            guard.unlock().await.unwrap();
+            assert!(!server.exists(&key));
+        }
+    }
+}
