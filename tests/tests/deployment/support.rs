@@ -44,7 +44,8 @@ pub async fn take_many(locks: &LockClient, count: usize) -> Vec<LockGuard> {
 pub async fn assert_busy(locks: &LockClient, name: &str) {
     eventually("the lock is seen to be busy", async || {
         match locks.try_lock(name).await {
-            Ok(guard) => guard.map_or(true, |_| panic!("{name} was granted twice")),
+            Ok(None) => true,
+            Ok(Some(_)) => panic!("{name} was granted twice"),
             Err(error) if error.is_unavailable() => false,
             Err(error) => panic!("{error}"),
         }

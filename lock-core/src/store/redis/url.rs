@@ -317,6 +317,24 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_url_works_with_its_feature_and_names_it_without() {
+        for (url, feature, enabled) in [
+            (
+                "redis+sentinel://h/main",
+                "`sentinel`",
+                cfg!(feature = "sentinel"),
+            ),
+            ("redis+cluster://h", "`cluster`", cfg!(feature = "cluster")),
+            ("rediss://h", "`tls`", cfg!(feature = "tls")),
+        ] {
+            let named = StoreUrl::parse(url)
+                .err()
+                .map(|error| error.to_string().contains(feature));
+            assert_eq!(named, (!enabled).then_some(true), "{url}");
+        }
+    }
+
     #[cfg(feature = "sentinel")]
     #[test]
     fn a_sentinel_url_has_two_logins() {
