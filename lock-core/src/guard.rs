@@ -12,11 +12,9 @@ use futures_util::future::{join_all, select_all};
 use smallvec::SmallVec;
 use tracing::{Instrument, Span};
 
-use crate::holds::{Chore, Engine, Level, Pinned};
+use crate::holds::{Chore, Engine, Level, Pinned, Pins};
 use crate::key::Key;
 use crate::{LockClient, LockError, LockKind, LockRequest, OnLost, Scope};
-
-pub(crate) type Pins = SmallVec<[Pinned; 1]>;
 
 /// A view of a held lock, which does not keep it. It comes from [`current`](crate::current) or
 /// from a [`LockGuard`].

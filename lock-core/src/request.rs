@@ -3,14 +3,16 @@
 use std::fmt;
 use std::panic::Location;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::guard::{Pins, finish};
-use crate::holds::{Caller, Patience, Pinned, Terms};
+use crate::guard::finish;
+use crate::holds::{Caller, Partial, Patience, Pinned, Pins, Terms};
 use crate::key::Key;
 use crate::settings::{MIN_LEASE, check_range};
 use crate::{Hold, Label, LockClient, LockError, LockGuard, LockKind, LossReason, Scope, detach};
@@ -82,6 +84,7 @@ impl LockRequest {
             max_waiters: usize::MAX,
             label: Label::default(),
             caller: Caller::at(site),
+            earlier: None,
         };
         Self {
             client,
@@ -222,7 +225,7 @@ impl LockRequest {
         let span = tracing::debug_span!("lock.wait", %key, lock = label.as_str());
         let pins = match &self.keys()?[..] {
             [key] => self
-                .take(key, patience)
+                .take(key, &self.terms, patience)
                 .instrument(span)
                 .await
                 .map(|pin| Pins::from_buf([pin])),
@@ -252,6 +255,7 @@ impl LockRequest {
     fn take<'a>(
         &'a self,
         key: &'a Key,
+        terms: &'a Terms,
         patience: Patience,
     ) -> impl Future<Output = Result<Pinned, LockError>> {
         let engine = self.client.engine();
@@ -259,7 +263,7 @@ impl LockRequest {
             Some(hold) => hold.pin(engine, key),
             None => Scope::pin(engine, key),
         };
-        engine.acquire(key, &self.terms, patience, held)
+        engine.acquire(key, terms, patience, held)
     }
 
     /// Every caller takes its keys in the same order, so no two can wait for each other.
@@ -270,54 +274,44 @@ impl LockRequest {
         let mut passes = 0;
         loop {
             passes += 1;
-            let mut taken = Unused(Pins::new());
-            match self.take_each(&ordered, patience, &mut taken.0).await {
-                Ok(None) => {
-                    let first = ordered.iter().position(|key| **key == keys[0]).unwrap_or(0);
-                    taken.0.swap(0, first);
-                    return Ok(std::mem::take(&mut taken.0));
-                }
-                failure => {
-                    let _ = finish(taken.0.drain(..).map(Pinned::end_unused).collect()).await;
-                    let give_up = passes == MAX_PASSES || patience.is_over(Instant::now());
-                    if let Some(lapsed) = failure?.filter(|_| give_up) {
-                        return Err(lapsed.lost(LossReason::Expired));
-                    }
-                }
+            let mut taken = self.take_each(&ordered, patience).await?;
+            let Err(setback) = confirm(&ordered, taken.pins()).await else {
+                let first = ordered.iter().position(|key| **key == keys[0]).unwrap_or(0);
+                let mut pins = taken.take();
+                pins.swap(0, first);
+                return Ok(pins);
+            };
+            let _ = finish(taken.give_back()).await;
+            if passes == MAX_PASSES || patience.is_over(Instant::now()) {
+                return Err(setback);
             }
         }
     }
 
-    /// Gives a key that lapsed while a later one was awaited, if there is one.
-    async fn take_each<'k>(
-        &self,
-        keys: &[&'k Key],
-        patience: Patience,
-        pins: &mut Pins,
-    ) -> Result<Option<&'k Key>, LockError> {
+    async fn take_each(&self, keys: &[&Key], patience: Patience) -> Result<Partial, LockError> {
+        let taken = Arc::new(Partial::default());
+        let mut terms = self.terms.clone();
         for key in keys {
-            pins.push(self.take(key, patience).await?);
-        }
-        let restarts: Vec<_> = pins.iter().map(Pinned::restart_lease).collect();
-        for (key, held) in keys
-            .iter()
-            .zip(futures_util::future::join_all(restarts).await)
-        {
-            if !held? {
-                return Ok(Some(key));
+            match self.take(key, &terms, patience).await {
+                Ok(pin) => taken.push(pin),
+                Err(error) => {
+                    let _ = finish(taken.give_back()).await;
+                    return Err(error);
+                }
             }
+            terms.earlier.get_or_insert_with(|| Arc::downgrade(&taken));
         }
-        Ok(None)
+        Ok(Partial::new(taken.take()))
     }
 }
 
-/// Locks taken on the way to a set that may never be complete.
-struct Unused(Pins);
-
-impl Drop for Unused {
-    fn drop(&mut self) {
-        self.0.drain(..).for_each(|pin| drop(pin.end_unused()));
+/// Starts fixed leases afresh. Fails if a key lapsed or was given back while a later one was awaited.
+async fn confirm(keys: &[&Key], pins: &[Pinned]) -> Result<(), LockError> {
+    if pins.len() < keys.len() {
+        return Err(keys[0].lost(LossReason::Expired));
     }
+    let restarts: Vec<_> = pins.iter().map(Pinned::restart_lease).collect();
+    join_all(restarts).await.into_iter().collect()
 }
 
 impl IntoFuture for LockRequest {

@@ -295,7 +295,7 @@ impl Member {
         let mut flags = fields[2].split(',');
         Self {
             id: fields[0].to_owned(),
-            healthy: flags.all(|flag| matches!(flag, "myself" | "master" | "slave")),
+            healthy: flags.all(|flag| matches!(flag, "myself" | "master" | "slave" | "nofailover")),
             primary: (fields[3] != "-").then(|| fields[3].to_owned()),
             slots: slots.collect(),
         }

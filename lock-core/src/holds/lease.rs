@@ -357,19 +357,20 @@ impl Lease {
         self.record_loss(state, engine, LossReason::Removed);
     }
 
-    /// Starts a fixed lease afresh, if it has been waiting for other keys. Says whether it is held.
-    pub(super) async fn restart(&self, engine: &Engine) -> Result<bool, LockError> {
+    /// Starts a fixed lease afresh, if it has been waiting for other keys. Fails if it is not held.
+    pub(super) async fn restart(&self, engine: &Engine) -> Result<(), LockError> {
         let sent = Instant::now();
         let stale = |length: Duration| sent - self.granted_at > length / 100;
         if self.fixed.is_some_and(stale) && self.is_fresh(engine, sent) {
             let renewal = self.renewal(&self.state.lock(), engine, sent);
             match engine.store.submit(self.op(renewal)).await.result {
                 Ok(Outcome::Done) => self.state.lock().confirmed_at = sent,
-                Ok(_) => return Ok(false),
+                Ok(_) => return Err(self.key.lost(LossReason::Removed)),
                 Err(fault) => return Err(fault.to_error(Some(&self.key))),
             }
         }
-        Ok(self.check(engine, Instant::now()).is_ok())
+        let held = self.check(engine, Instant::now());
+        held.map(drop).map_err(|reason| self.key.lost(reason))
     }
 }
 

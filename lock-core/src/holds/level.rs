@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -40,6 +41,8 @@ pub(crate) struct Level {
 
 /// Keeps a level from ending. Dropping the last one releases in the background.
 pub(crate) struct Pinned(Option<Arc<Level>>);
+
+pub(crate) type Pins = SmallVec<[Pinned; 1]>;
 
 impl Engine {
     /// Re-enters `held`, if the caller's scope has the key, or else waits for it.
@@ -230,11 +233,11 @@ impl Pinned {
     }
 
     /// See [`Lease::restart`]. A re-entry never changes its lease.
-    pub async fn restart_lease(&self) -> Result<bool, LockError> {
+    pub async fn restart_lease(&self) -> Result<(), LockError> {
         let level = self.level();
         match level.depth {
             1 => level.lease.restart(&level.engine).await,
-            _ => level.check().map(|_| true),
+            _ => level.check().map(drop),
         }
     }
 

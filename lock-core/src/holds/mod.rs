@@ -10,6 +10,7 @@ mod exit;
 mod lease;
 mod level;
 mod owners;
+mod partial;
 mod release;
 mod shutdown;
 mod slot;
@@ -24,7 +25,8 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use tokio::time::Instant;
 
-pub(crate) use self::level::{Level, Pinned};
+pub(crate) use self::level::{Level, Pinned, Pins};
+pub(crate) use self::partial::Partial;
 pub(crate) use self::release::Chore;
 use self::table::Table;
 pub(crate) use self::terms::{Caller, Patience, Terms};

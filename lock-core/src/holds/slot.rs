@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::Engine;
 use super::claim::Claim;
 use super::courtesy::Courtesy;
 use super::lease::Lease;
+use super::{Engine, Partial};
 use crate::LockKind;
 use crate::key::Key;
 use crate::store::{Fault, Owner, Subscription};
@@ -58,6 +58,8 @@ pub(super) struct Waiter {
     pub claim: Option<Claim>,
     /// A lease handed over to it, and not yet picked up.
     pub inheritance: Option<Arc<Lease>>,
+    /// See [`Terms::earlier`](super::Terms::earlier).
+    pub earlier: Option<Weak<Partial>>,
     /// How often the watchdog has woken it since it was last polled.
     pub unanswered: u32,
     /// How often the watchdog has taken it out of line before.

@@ -1,12 +1,13 @@
 //! What a caller asks for, and who is asking.
 
 use std::panic::Location;
+use std::sync::Weak;
 use std::thread;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Engine;
+use super::{Engine, Partial};
 use crate::key::Key;
 use crate::settings::MAX_LEASE;
 use crate::{Label, LockKind};
@@ -20,6 +21,8 @@ pub(crate) struct Terms {
     pub max_waiters: usize,
     pub label: Label,
     pub caller: Caller,
+    /// The locks of a set that the caller has so far.
+    pub earlier: Option<Weak<Partial>>,
 }
 
 impl Terms {

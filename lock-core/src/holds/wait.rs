@@ -167,6 +167,7 @@ impl<'a> Wait<'a> {
             prodded: false,
             claim: None,
             inheritance: None,
+            earlier: self.terms.earlier.clone(),
             unanswered: 0,
             evictions: self.evictions,
         };

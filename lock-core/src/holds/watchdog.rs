@@ -4,9 +4,9 @@
 //! while the table has entries.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -22,8 +22,9 @@ use crate::store::Op;
 
 /// The longest tick, and the time between two roll calls of the waiters.
 const ROLL_CALL: Duration = Duration::from_millis(200);
-/// A fair waiter would lose its place in the store, so it gets as long as that place lasts.
-const ROLL_CALLS_FOR_FAIR: u32 = 20;
+/// For a waiter with more to lose: the earlier locks of its set, or a place in the store's fair
+/// queue, which lasts this long.
+const MORE_ROLL_CALLS: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct Watchdog {
@@ -132,16 +133,14 @@ impl Engine {
     ) -> (Vec<(Arc<Lease>, Op)>, Option<Instant>) {
         // Renewing a little early gathers renewals into batches, and spares sweeps.
         let horizon = now + self.settings.renewal_interval() / 10;
-        let (mut renewals, mut dismissed) = (Vec::new(), Vec::new());
+        let (mut renewals, mut dismissed, mut sets) = (Vec::new(), Vec::new(), Vec::new());
         let quiet_until = self.table.sweep(now, everything, |slot| {
             self.clear_out(slot, now);
             if roll_call {
-                let absent = call_roll(slot);
-                dismissed.extend(
-                    absent
-                        .into_iter()
-                        .map(|ticket| self.dismiss_from(slot, ticket)),
-                );
+                for ticket in call_roll(slot) {
+                    sets.extend(slot.waiters[&ticket].earlier.clone());
+                    dismissed.push(self.dismiss_from(slot, ticket));
+                }
             }
             let (mut due, mut leases) = (None, 0);
             for lease in slot.leases() {
@@ -154,6 +153,9 @@ impl Engine {
             due.filter(|_| only_leases).unwrap_or(now)
         });
         drop(dismissed);
+        for set in sets.iter().filter_map(Weak::upgrade) {
+            set.give_back();
+        }
         (renewals, quiet_until)
     }
 
@@ -181,7 +183,8 @@ fn call_roll(slot: &mut Slot) -> Vec<Ticket> {
         .first_key_value()
         .is_some_and(|(_, first)| first.unanswered > 0);
     for (place, (ticket, waiter)) in slot.waiters.iter_mut().enumerate() {
-        if everyone || place == 0 || waiter.unanswered > 0 || waiter.is_asking() {
+        let in_the_way = place == 0 || waiter.is_asking() || waiter.earlier.is_some();
+        if everyone || in_the_way || waiter.unanswered > 0 {
             if waiter.unanswered >= patience_with(waiter) {
                 absent.push(*ticket);
             }
@@ -195,8 +198,9 @@ fn call_roll(slot: &mut Slot) -> Vec<Ticket> {
 /// Doubles each time, so that a caller on a very slow runtime still gets its lock in the end.
 fn patience_with(waiter: &Waiter) -> u32 {
     let calls = 2 << waiter.evictions.min(6);
-    match waiter.kind {
-        LockKind::Fair if !waiter.is_asking() => calls.max(ROLL_CALLS_FOR_FAIR),
-        _ => calls,
+    let queued = waiter.kind == LockKind::Fair && !waiter.is_asking();
+    match queued || waiter.earlier.is_some() {
+        true => calls.max(MORE_ROLL_CALLS),
+        false => calls,
     }
 }

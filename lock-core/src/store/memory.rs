@@ -28,6 +28,8 @@ struct State {
 struct Lock {
     holders: Vec<Holder>,
     queue: VecDeque<(Owner, LockKind)>,
+    /// The highest owner that has queued, so that a newcomer needs no search.
+    highest_queued: u64,
 }
 
 struct Holder {
@@ -223,12 +225,9 @@ impl Lock {
                 .under
                 .is_some_and(|writer| self.holders.iter().any(|it| it.owner == writer));
         if !admitted {
-            // Owners ascend, so a newcomer needs no search.
-            let newest = self
-                .queue
-                .back()
-                .is_none_or(|(owner, _)| owner.0 < op.owner.0);
-            if want.queue && (newest || !self.queue.contains(&(op.owner, op.kind))) {
+            let newcomer = op.owner.0 > self.highest_queued;
+            if want.queue && (newcomer || !self.queue.contains(&(op.owner, op.kind))) {
+                self.highest_queued = self.highest_queued.max(op.owner.0);
                 self.queue.push_back((op.owner, op.kind));
             }
             if let Some(&(first, _)) = self.queue.front()

@@ -330,3 +330,45 @@ async fn a_cluster_url_at_a_plain_server_says_which_url_to_use() {
     let url = server.url().replace("redis://", "redis+cluster://");
     assert_mentions(config_error(LockClient::builder(url)).await, "redis://");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_never_fails_over_is_not_taken_for_a_failed_one() {
+    let mut cluster = Cluster::start_with(&Setup {
+        arguments: &["--cluster-replica-no-failover", "yes"],
+        detection: secs(5),
+        ..Setup::default()
+    });
+    let locks = connect(&cluster.url()).await;
+    cluster.nodes[3].stop();
+    take_and_release(&locks, &cluster.name_on(0, "name")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_subscription_whose_slot_has_moved_does_not_break_the_others() {
+    let cluster = Cluster::start_with(&without_replicas());
+    let (a, b) = two_clients(&cluster).await;
+    let [moving, staying] = ["moving", "staying"].map(|stem| cluster.name_on(0, stem));
+    let guard = take(&a, &moving).await;
+    let waiting = waiter(&b, &moving, LockKind::Exclusive).await;
+    guard.unlock().await.unwrap();
+    let _held = granted(waiting).await;
+    cluster.finish_migration(cluster.begin_migration(&moving));
+
+    let node = &cluster.nodes[0];
+    node.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    assert_woken_by_message(&a, &b, &staying).await;
+
+    let connections = || node.query::<String>(&["CLIENT", "LIST", "TYPE", "pubsub"]);
+    eventually("both clients stay subscribed", async || {
+        let ids = || {
+            connections()
+                .lines()
+                .map(|line| line.split(' ').take(1).collect())
+                .collect::<Vec<String>>()
+        };
+        let before = ids();
+        sleep(millis(500)).await;
+        before.len() == 2 && before == ids()
+    })
+    .await;
+}

@@ -167,3 +167,25 @@ async fn an_explicit_number_of_replicas_never_drops() {
     assert!(error.is_unavailable(), "{error}");
     take_and_release(&connect(&primary.url()).await, "name").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_primary_that_is_demoted_during_the_wait_grants_nothing_even_without_info() {
+    let (primary, replica) = primary_and_replica();
+    run_line(&primary, "ACL SETUSER app on >pw ~* &* +@all -info");
+    let locks = connect(&with_login(&primary.url(), "app:pw")).await;
+    take_and_release(&locks, "name").await;
+    replica.pause();
+    primary.run(&["ACL", "LOG", "RESET"]);
+
+    let acquire = tokio::spawn(locks.try_lock("name"));
+    eventually("the client has tried INFO, and waits again", async || {
+        !primary
+            .query::<Vec<redis::Value>>(&["ACL", "LOG"])
+            .is_empty()
+            && primary.info("blocked_clients") == Some(1)
+    })
+    .await;
+    primary.run(&["REPLICAOF", "127.0.0.1", &replica.port().to_string()]);
+
+    assert!(acquire.await.unwrap().unwrap_err().is_unavailable());
+}

@@ -1,7 +1,7 @@
 //! Sentinel: discovery, credentials and failover.
 
 use lock_core::{Credentials, LockClient, LockError, LockKind, LossReason};
-use lock_tests::{PATIENCE, Sentinel, Setup, eventually, millis, secs, soon};
+use lock_tests::{Fault, PATIENCE, Pick, Sentinel, Setup, eventually, millis, secs, soon};
 
 use crate::support::*;
 
@@ -254,4 +254,33 @@ async fn a_primary_that_goes_silent_is_left_for_its_successor() {
     let _after = take(&locks, "after").await;
     assert!(sentinel.nodes[1].exists("after"));
     before.ensure_held().unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_that_the_old_primary_answers_late_reaches_the_new_one() {
+    let sentinel = Sentinel::start_with(&Setup {
+        proxied: true,
+        ..Setup::quick_failover()
+    });
+    let builder = LockClient::builder(sentinel.url()).response_timeout(secs(100));
+    let locks = builder.watchdog_timeout(secs(600)).connect().await.unwrap();
+    take_and_release(&locks, "name").await;
+    let guard = take(&locks, "name").await;
+    let (old, new) = (&sentinel.nodes[0], &sentinel.nodes[1]);
+    old.shut_out_peers();
+    old.proxy().inject(Pick::Existing, Fault::HoldReplies);
+    let release = tokio::spawn(guard.unlock());
+    sentinel.await_successor(0);
+    eventually("the client turns to the new primary", async || {
+        old.proxy().cut(Pick::Subscribers);
+        !new.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "__lock:client:*"])
+            .is_empty()
+    })
+    .await;
+    assert!(new.exists("name"));
+
+    old.proxy().heal();
+
+    release.await.unwrap().unwrap();
+    eventually("the key is released", async || !new.exists("name")).await;
 }

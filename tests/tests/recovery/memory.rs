@@ -43,3 +43,24 @@ async fn a_writer_may_still_read_during_a_shutdown() {
 
     assert!(shutdown.await.unwrap().is_clean());
 }
+
+#[tokio::test(start_paused = true)]
+async fn fair_waiters_that_came_in_an_outage_leave_nothing_in_the_queue() {
+    let locks = LockClient::in_memory();
+    let store = locks.memory_store().unwrap();
+    let guard = locks.lock("job").fair().await.unwrap();
+    store.set_available(false);
+    let waiters: Vec<_> = (0..50)
+        .map(|_| tokio::spawn(locks.lock("job").fair().wait(secs(60)).run(async {})))
+        .collect();
+    tokio::time::sleep(secs(1)).await;
+    store.set_available(true);
+    tokio::time::sleep(secs(5)).await;
+
+    guard.unlock().await.unwrap();
+
+    for waiter in waiters {
+        waiter.await.unwrap().unwrap();
+    }
+    assert!(locks.lock("job").fair().wait(secs(1)).await.is_ok());
+}

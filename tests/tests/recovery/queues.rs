@@ -81,3 +81,25 @@ async fn a_lease_too_short_for_its_set_is_an_error() {
 
     assert!(error.is_lost(), "{error}");
 }
+
+#[tokio::test]
+async fn a_set_rides_out_a_fault_while_its_leases_are_restarted() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.port());
+    let (locks, rival) = (connect(proxy.url()).await, connect(server.url()).await);
+    let last = rival.lock("b").await.unwrap();
+    let set = tokio::spawn(locks.lock_all(["a", "b"]).lease(secs(20)).into_future());
+    eventually("it has the first name", async || server.exists("a")).await;
+    tokio::time::sleep(millis(300)).await;
+
+    // Renewals need a new connection, while acquires go on over the open one.
+    proxy.refuse();
+    last.unlock().await.unwrap();
+    eventually("it gives the names back", async || {
+        !server.exists("a") || set.is_finished()
+    })
+    .await;
+    proxy.heal();
+
+    drop(soon("it gets both", set).await.unwrap().unwrap());
+}

@@ -164,7 +164,9 @@ async fn opinion(control: &Control, voter: &Address, id: &str) -> Option<Opinion
     for line in nodes.lines() {
         if let [node, _, flags, its_primary, _, pong, _, link, ..] =
             line.split(' ').collect::<Vec<_>>()[..]
-            && !flags.contains("fail")
+            && !flags
+                .split(',')
+                .any(|flag| matches!(flag, "fail" | "fail?"))
         {
             let connected = link == "connected";
             if node == id && flags.contains("master") && connected {

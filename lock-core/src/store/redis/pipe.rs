@@ -100,8 +100,12 @@ impl Pipe {
                     let Some(store) = store.upgrade() else { return };
                     in_flight.push(Exchange::run(store, &self, std::mem::take(&mut batch)));
                 }
-                else => return,
+                else => break,
             }
+        }
+        // The server has left the routes, and may have answered releases since.
+        if let Some(store) = store.upgrade() {
+            store.repeat(self.server.releases.take());
         }
     }
 

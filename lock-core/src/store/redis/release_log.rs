@@ -10,12 +10,20 @@ use tokio::time::Instant;
 
 use crate::store::Op;
 
+/// Bounds the log while no replica acknowledges. The oldest releases are the likeliest to have
+/// been replicated, and their keys the first to expire.
+const CAPACITY: usize = 10_000;
+
 #[derive(Default)]
 pub(super) struct ReleaseLog(Mutex<VecDeque<(Instant, Op)>>);
 
 impl ReleaseLog {
     pub fn record(&self, release: Op) {
-        self.0.lock().push_back((Instant::now(), release));
+        let mut log = self.0.lock();
+        if log.len() == CAPACITY {
+            log.pop_front();
+        }
+        log.push_back((Instant::now(), release));
     }
 
     /// A replica has acknowledged a write that was sent at `sent`, so it has all before that.
@@ -31,5 +39,28 @@ impl ReleaseLog {
             .drain(..)
             .map(|(_, release)| release)
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::LockKind;
+    use crate::key::Key;
+    use crate::store::{Action, Owner};
+
+    #[test]
+    fn only_the_latest_releases_are_kept() {
+        let log = ReleaseLog::default();
+        for number in 0..CAPACITY as u64 + 5 {
+            log.record(Op {
+                key: Key::verbatim("job"),
+                kind: LockKind::Exclusive,
+                owner: Owner(number),
+                action: Action::Release { last_token: None },
+            });
+        }
+        let kept = log.take();
+        assert_eq!((kept.len(), kept[0].owner.0), (CAPACITY, 5));
     }
 }

@@ -136,7 +136,8 @@ impl Replicas {
             let until = Instant::now() + PROBE_EVERY;
             self.learn(match ask(again).await? {
                 Value::Int(1..) => Need::Replicated,
-                _ => Need::Alone { until },
+                Value::Int(_) => Need::Alone { until },
+                error => return self.count(store, pipe, 1, error),
             });
             return Ok(());
         }

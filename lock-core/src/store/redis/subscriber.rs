@@ -271,13 +271,19 @@ impl Listener {
             commands.len()
         } + 1;
         let replies = self.send(session, commands.cmd("PING"), expected).await?;
-        if matches!(replies.last(), Some(Value::ServerError(error)) if error.code() == "MOVED")
-            || matches!(replies.last(), Some(Value::Push { .. }))
+        if replies
+            .last()
+            .is_some_and(|last| is_moved(last) || matches!(last, Value::Push { .. }))
         {
             return Err(replies::unexpected("a shard channel has moved"));
         }
 
         for (channel, reply) in wanted.into_iter().zip(replies) {
+            // Its waiters subscribe at the new node. A holder may keep asking here until it releases.
+            if is_moved(&reply) {
+                self.doubt_routes();
+                continue;
+            }
             self.shared
                 .refused
                 .store(matches!(reply, Value::ServerError(_)), Relaxed);
@@ -342,4 +348,8 @@ impl Listener {
             tracing::warn!(cause, "Redis refuses subscriptions, so waiters will poll");
         }
     }
+}
+
+fn is_moved(reply: &Value) -> bool {
+    matches!(reply, Value::ServerError(error) if error.code() == "MOVED")
 }
