@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::poll_immediate;
 use futures_util::stream::FuturesUnordered;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
@@ -80,16 +81,10 @@ impl Pipe {
         let mut batch = Vec::new();
         let mut crowded = false;
         loop {
-            tokio::select! {
+            // Sending comes first, and replies go out one batch at a time. So Redis works on one
+            // batch's next operations while the callers of another run.
+            let delivery = tokio::select! {
                 biased;
-                Some(delivery) = in_flight.next() => {
-                    // Those in the queue would only wait out the same silence.
-                    if let Err(silence) = delivery {
-                        while let Ok(job) = jobs.try_recv() {
-                            job.answer(Err(Fault::clone(&silence)));
-                        }
-                    }
-                }
                 1.. = jobs.recv_many(&mut batch, BATCH_SIZE), if in_flight.len() < BATCHES_IN_FLIGHT => {
                     if batch.len() < BATCH_SIZE && (crowded || !in_flight.is_empty()) {
                         let_ready_tasks_run().await;
@@ -98,9 +93,25 @@ impl Pipe {
                     }
                     crowded = batch.len() > 1;
                     let Some(store) = store.upgrade() else { return };
-                    in_flight.push(Exchange::run(store, &self, std::mem::take(&mut batch)));
+                    let mut exchange = Box::pin(Exchange::run(store, &self, std::mem::take(&mut batch)));
+                    let Some(delivery) = poll_immediate(&mut exchange).await else {
+                        in_flight.push(exchange);
+                        continue;
+                    };
+                    delivery
                 }
+                Some(delivery) = in_flight.next() => delivery,
                 else => break,
+            };
+            match delivery {
+                Ok(()) if in_flight.is_empty() => {}
+                Ok(()) => let_ready_tasks_run().await,
+                // Those in the queue would only wait out the same silence.
+                Err(silence) => {
+                    while let Ok(job) = jobs.try_recv() {
+                        job.answer(Err(silence.clone()));
+                    }
+                }
             }
         }
         // The server has left the routes, and may have answered releases since.
