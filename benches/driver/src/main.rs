@@ -129,6 +129,9 @@ async fn compare(bench: &mut Bench, scenario: Scenario, options: &Options) -> Ta
     Table { scenario, rows }
 }
 
+/// One trial would often pick a setting by noise.
+const TRIALS: usize = 3;
+
 /// Tries each setting, which also warms it up, and keeps the winners as rows with no rounds yet.
 /// A peer that is fastest in one setting and waits least in another runs in both.
 async fn best_settings(
@@ -146,10 +149,12 @@ async fn best_settings(
         return trials;
     }
     bench.warm_up(scenario, &trials, 500).await;
-    for trial in &mut trials {
-        bench
-            .add_round(scenario, trial, (scenario.millis / 3).max(300))
-            .await;
+    for _ in 0..TRIALS {
+        for trial in &mut trials {
+            bench
+                .add_round(scenario, trial, (scenario.millis / 4).max(200))
+                .await;
+        }
     }
     let metrics = match contender.role {
         Role::Peer => scenario.tuned_for,

@@ -114,6 +114,8 @@ impl Round<'_> {
     async fn hold(&mut self, locks: usize) -> Result<Sample> {
         self.servers.query::<()>("FLUSHALL").await?;
         self.prepare(0, 256, Work::Hold { locks }).await?;
+        // Between two renewals, so that a whole lease has exactly three.
+        sleep(self.length / 6).await;
         let mut sample = self.watch().await?;
         let keys: usize = self.servers.query("DBSIZE").await?;
         ensure!(keys >= locks, "only {keys} of {locks} locks are left");

@@ -71,9 +71,11 @@ pub struct Scenario {
 impl Scenario {
     fn new(name: &'static str, title: &'static str, load: Load, contenders: &[Contender]) -> Self {
         let (rounds, millis, tuned_for): (_, _, &[_]) = match load {
-            Load::OwnKeys { .. } | Load::Blocking { .. } | Load::Http { .. } => (5, 500, &[Rate]),
+            // A lone task's rate depends on where the scheduler puts it, so it takes many samples.
+            Load::OwnKeys { tasks: 1 } => (25, 100, &[Rate]),
+            Load::OwnKeys { .. } | Load::Blocking { .. } | Load::Http { .. } => (11, 400, &[Rate]),
             Load::Hot { .. } => (3, 1500, &[Rate]),
-            Load::HandOff => (3, 1500, &[HandOffMedian]),
+            Load::HandOff => (9, 1000, &[HandOffMedian]),
             // A whole lease, so that a lock that was not renewed is gone.
             Load::Hold { .. } => (1, 30_000, &[]),
             Load::Wait { .. } => (1, 4000, &[]),
@@ -214,6 +216,7 @@ fn headlines() -> Vec<Scenario> {
             &contended,
         )
         .tuned_for(&[Rate, WaitP99])
+        .timed(9, 1000)
         .target(twice_the_best.or(near_the_mutex.clone()))
         .target(at_most(WaitP99, 0.2, Basis::BestPeer))
         .target(fair_shares.clone()),

@@ -289,19 +289,15 @@ impl Lease {
             let (call_site, age) = (state.holder.caller.site, now - state.holder.since);
             tracing::warn!(key = %self.key, %call_site, ?age, suppressed, "a lock has been held for a long time");
         }
-        let due = !state.renewing && state.due.take_if(|due| *due <= horizon).is_some();
-        state.renewing |= due;
+        let due = !state.renewing && state.due.is_some_and(|due| due <= horizon);
         let op = due.then(|| {
+            (state.renewing, state.due) = (true, next_renewal(self.fixed, now, engine));
             self.op(self
                 .fixed
                 .map_or_else(|| self.renewal(state, engine, now), |_| Action::Verify))
         });
 
-        let next = [
-            state.due,
-            state.renewing.then_some(now),
-            (now < warn_at).then_some(warn_at),
-        ];
+        let next = [state.due, (now < warn_at).then_some(warn_at)];
         (op, next.into_iter().flatten().fold(until, Instant::min))
     }
 
@@ -314,24 +310,24 @@ impl Lease {
         }
     }
 
-    /// Takes in the answer to an operation from [`tend`](Self::tend).
-    pub(super) fn tended(&self, engine: &Engine, answer: Answer, sent: Instant) {
+    /// Takes in the answer to an operation from [`tend`](Self::tend), and says whether all is well.
+    pub(super) fn tended(&self, engine: &Engine, answer: Answer, sent: Instant) -> bool {
         let state = &mut *self.state.lock();
         state.renewing = false;
         let now = Instant::now();
         // A renewal that comes too late revives nothing: the holder may have been told already.
         if self.check_state(state, engine, now).is_err() {
-            return;
+            return false;
         }
         let renewal = match answer.result {
             Ok(Outcome::Absent) => {
                 self.record_loss(state, engine, LossReason::Removed);
                 Renewal::Lost
             }
-            Ok(_) if self.fixed.is_some() => return,
+            Ok(_) if self.fixed.is_some() => return true,
             Ok(_) => {
                 state.confirmed_at = sent;
-                state.due = state.due.or(next_renewal(None, sent, engine));
+
                 Renewal::Renewed
             }
             Err(fault) => {
@@ -343,6 +339,7 @@ impl Lease {
             }
         };
         state.holder.label.renewal_ended(renewal);
+        matches!(renewal, Renewal::Renewed)
     }
 
     /// The lease is being released, so a renewal that finds it gone is no loss.

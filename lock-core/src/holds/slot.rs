@@ -27,6 +27,8 @@ pub(super) struct Slot {
     pub occupants: SmallVec<[Occupant; 1]>,
     /// Boxed, since a node of the map has room for eleven and most lines have one.
     pub waiters: BTreeMap<Ticket, Box<Waiter>>,
+    /// A waiter behind the first may own something. Otherwise a roll call can skip a long line.
+    pub astir: bool,
     /// Goes up whenever it is worth asking the store again.
     pub nudges: u64,
     /// Boxed, since most keys never meet a rival.
@@ -100,6 +102,7 @@ impl Slot {
             unclaimed: true,
             occupants: SmallVec::new(),
             waiters: BTreeMap::new(),
+            astir: false,
             nudges: 0,
             contention: None,
         }

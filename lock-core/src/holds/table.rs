@@ -8,7 +8,7 @@ use super::owners::Owners;
 use super::slot::Slot;
 use crate::key::Key;
 
-const SHARDS: usize = 32;
+pub(super) const SHARDS: usize = 32;
 
 /// A slot exists only while it is in use.
 #[derive(Default)]
@@ -87,31 +87,34 @@ impl Table {
             .any(|Shard(shard)| shard.lock().slots.iter().any(&test))
     }
 
-    /// Visits the slots of every shard that is due, or of all if `everything`. `visit` says when its
-    /// slot is next due, and the earliest such time is returned.
+    /// Has the next sweep visit `key`.
+    pub fn stir(&self, key: &Key) {
+        self.shard(key).lock().quiet_until = None;
+    }
+
+    /// Visits the slots of the shard numbered `shard`, if it is due or `regardless`. `visit` says when
+    /// its slot is next due, and the earliest such time is returned.
     pub fn sweep(
         &self,
+        shard: usize,
         now: Instant,
-        everything: bool,
+        regardless: bool,
         mut visit: impl FnMut(&mut Slot) -> Instant,
     ) -> Option<Instant> {
-        let sweep_shard = |Shard(shard): &Shard| {
-            let shard = &mut *shard.lock();
-            if !everything && shard.quiet_until.is_some_and(|until| now < until) {
-                return shard.quiet_until;
-            }
-            shard.quiet_until = None;
-            shard.slots.retain(|slot| {
-                let due = visit(slot);
-                shard.quiet_until = Some(shard.quiet_until.map_or(due, |until| until.min(due)));
-                !self.retire_if_unused(slot)
-            });
-            // Give back the memory of a burst.
-            if shard.slots.capacity() > 256 + 8 * shard.slots.len() {
-                shard.slots.shrink_to(2 * shard.slots.len(), hash);
-            }
-            shard.quiet_until
-        };
-        self.shards.iter().filter_map(sweep_shard).min()
+        let shard = &mut *self.shards[shard].0.lock();
+        if !regardless && shard.quiet_until.is_some_and(|until| now < until) {
+            return shard.quiet_until;
+        }
+        shard.quiet_until = None;
+        shard.slots.retain(|slot| {
+            let due = visit(slot);
+            shard.quiet_until = Some(shard.quiet_until.map_or(due, |until| until.min(due)));
+            !self.retire_if_unused(slot)
+        });
+        // Give back the memory of a burst.
+        if shard.slots.capacity() > 256 + 8 * shard.slots.len() {
+            shard.slots.shrink_to(2 * shard.slots.len(), hash);
+        }
+        shard.quiet_until
     }
 }

@@ -172,6 +172,7 @@ impl<'a> Wait<'a> {
             evictions: self.evictions,
         };
         slot.waiters.insert(self.ticket, Box::new(waiter));
+        slot.astir = true;
         self.in_line = true;
         self.retry_at = None;
         Ok(())
@@ -415,6 +416,7 @@ impl<'a> Wait<'a> {
     fn ask(&mut self, slot: &mut Slot, now: Instant, queue: bool) {
         let (engine, terms) = (self.engine, self.terms);
         self.nudges_seen = slot.nudges;
+        slot.astir |= !slot.is_first(self.ticket);
         let ttl = terms
             .lease
             .unwrap_or(engine.settings.watchdog_timeout)

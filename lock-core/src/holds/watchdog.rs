@@ -12,11 +12,12 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Engine;
 use super::lease::Lease;
 use super::slot::{Slot, Ticket, Waiter};
+use super::table::SHARDS;
 use crate::LockKind;
 use crate::store::Op;
 
@@ -25,6 +26,11 @@ const ROLL_CALL: Duration = Duration::from_millis(200);
 /// For a waiter with more to lose: the earlier locks of its set, or a place in the store's fair
 /// queue, which lasts this long.
 const MORE_ROLL_CALLS: u32 = 20;
+
+/// A sweep waits for renewals beyond this many, which bounds their memory. It stops waiting when
+/// answers stall, so that a dead server does not hold up the renewals on others.
+const RENEWALS_IN_FLIGHT: usize = 2048;
+const STALL: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct Watchdog {
@@ -95,28 +101,33 @@ impl Engine {
                     () = self.watchdog.hurried.notified() => break true,
                 }
             };
-            let now = Instant::now();
-            let roll_call = now >= next_roll_call;
+            let roll_call = Instant::now() >= next_roll_call;
             if roll_call {
-                next_roll_call = now + ROLL_CALL;
+                next_roll_call = Instant::now() + ROLL_CALL;
             }
             // Set first, so that a caller who comes after the sweep has passed is sure to see it.
             self.watchdog.dozing.store(true, SeqCst);
-            let (due, quiet_until) = self.sweep(now, hurried, roll_call);
-            next_tick
-                .as_mut()
-                .reset(quiet_until.unwrap_or(now).max(now + tick));
-            if next_tick.deadline() == now + tick {
-                self.watchdog.dozing.store(false, SeqCst);
+            let mut quiet_until = None;
+            for shard in 0..SHARDS {
+                let now = Instant::now();
+                let (due, next) = self.sweep(shard, now, hurried, roll_call);
+                quiet_until = quiet_until.into_iter().chain(next).min();
+                if due.is_empty() {
+                    continue;
+                }
+                renewals.extend(
+                    due.into_iter()
+                        .map(|(lease, op)| self.renew(lease, op, now)),
+                );
+                while renewals.len() > RENEWALS_IN_FLIGHT
+                    && timeout(STALL, renewals.next()).await.is_ok()
+                {}
             }
-            for (lease, op) in due {
-                let answer = self.store.submit(op);
-                renewals.push(async move {
-                    lease.tended(self, answer.await, now);
-                    if lease.check(self, Instant::now()).is_err() {
-                        self.table.with_existing(&lease.key, Slot::nudge);
-                    }
-                });
+            let soon = Instant::now() + tick;
+            let doze_until = quiet_until.filter(|until| *until > soon);
+            next_tick.as_mut().reset(doze_until.unwrap_or(soon));
+            if doze_until.is_none() {
+                self.watchdog.dozing.store(false, SeqCst);
             }
             if renewals.is_empty() && !self.table.any(|_| true) {
                 return;
@@ -124,17 +135,36 @@ impl Engine {
         }
     }
 
-    /// Gives the renewals that are due, and the time at which the table next needs a sweep.
+    fn renew(
+        self: &Arc<Self>,
+        lease: Arc<Lease>,
+        op: Op,
+        sent: Instant,
+    ) -> impl Future<Output = ()> {
+        let answer = self.store.submit(op);
+        async move {
+            if !lease.tended(self, answer.await, sent) {
+                if lease.check(self, Instant::now()).is_err() {
+                    self.table.with_existing(&lease.key, Slot::nudge);
+                }
+                self.table.stir(&lease.key);
+                self.start_watchdog();
+            }
+        }
+    }
+
+    /// Gives the renewals that are due, and the time at which the shard next needs a sweep.
     fn sweep(
         self: &Arc<Self>,
+        shard: usize,
         now: Instant,
-        everything: bool,
+        regardless: bool,
         roll_call: bool,
     ) -> (Vec<(Arc<Lease>, Op)>, Option<Instant>) {
         // Renewing a little early gathers renewals into batches, and spares sweeps.
-        let horizon = now + self.settings.renewal_interval() / 10;
+        let horizon = now + self.settings.renewal_interval() / 4;
         let (mut renewals, mut dismissed, mut sets) = (Vec::new(), Vec::new(), Vec::new());
-        let quiet_until = self.table.sweep(now, everything, |slot| {
+        let quiet_until = self.table.sweep(shard, now, regardless, |slot| {
             self.clear_out(slot, now);
             if roll_call {
                 for ticket in call_roll(slot) {
@@ -182,12 +212,18 @@ fn call_roll(slot: &mut Slot) -> Vec<Ticket> {
         .waiters
         .first_key_value()
         .is_some_and(|(_, first)| first.unanswered > 0);
-    for (place, (ticket, waiter)) in slot.waiters.iter_mut().enumerate() {
+    let reach = if std::mem::take(&mut slot.astir) || everyone {
+        usize::MAX
+    } else {
+        1
+    };
+    for (place, (ticket, waiter)) in slot.waiters.iter_mut().take(reach).enumerate() {
         let in_the_way = place == 0 || waiter.is_asking() || waiter.earlier.is_some();
         if everyone || in_the_way || waiter.unanswered > 0 {
             if waiter.unanswered >= patience_with(waiter) {
                 absent.push(*ticket);
             }
+            slot.astir |= place > 0;
             waiter.unanswered += 1;
             waiter.waker.wake_by_ref();
         }

@@ -19,8 +19,10 @@ use super::link::Link;
 use super::node::Server;
 use crate::store::{Fault, Hint};
 
-/// Several batches in flight keep Redis busy while the client handles replies.
 const BATCH_SIZE: usize = 64;
+/// A backlog goes in larger ones, which cost less per operation.
+const MAX_BATCH_SIZE: usize = 256;
+/// Several batches in flight keep Redis busy while the client handles replies.
 const BATCHES_IN_FLIGHT: usize = 4;
 
 /// A crowd of retrying callers must not flood a server that is down with connection attempts.
@@ -81,11 +83,12 @@ impl Pipe {
         let mut batch = Vec::new();
         let mut crowded = false;
         loop {
+            let size = (jobs.len() / 2).clamp(BATCH_SIZE, MAX_BATCH_SIZE);
             // Sending comes first, and replies go out one batch at a time. So Redis works on one
             // batch's next operations while the callers of another run.
             let delivery = tokio::select! {
                 biased;
-                1.. = jobs.recv_many(&mut batch, BATCH_SIZE), if in_flight.len() < BATCHES_IN_FLIGHT => {
+                1.. = jobs.recv_many(&mut batch, size), if in_flight.len() < BATCHES_IN_FLIGHT => {
                     if batch.len() < BATCH_SIZE && (crowded || !in_flight.is_empty()) {
                         let_ready_tasks_run().await;
                         let more = std::iter::from_fn(|| jobs.try_recv().ok());

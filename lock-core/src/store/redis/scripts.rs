@@ -140,7 +140,7 @@ pub(super) fn call<'a>(
         Script::Keep | Script::Count | Script::Inspect => &mut call.cmd,
     };
     match script {
-        Script::Acquire | Script::Release => call.runs(script, ops),
+        Script::Acquire | Script::Renew | Script::Release => call.runs(script, ops),
         _ => ops.for_each(|op| call.arguments(op)),
     }
     call.cmd
