@@ -312,7 +312,7 @@ fn interfaces() -> Vec<Scenario> {
         },
         Scenario::new(
             "silent",
-            "Metrics and tracing unused, against compiled out",
+            "Metrics off and tracing unused, against tracing compiled out",
             MANY_TASKS,
             &[OURS, SILENT],
         )

@@ -15,7 +15,7 @@ const BENCHES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
-    /// The Rust worker with metrics and tracing compiled out.
+    /// The Rust worker with tracing compiled out.
     RustSilent,
     Rust,
     Go,

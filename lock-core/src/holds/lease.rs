@@ -17,7 +17,7 @@ use crate::{HeldLock, Label, LockError, LockKind, LossReason};
 
 /// A lease passes between local callers this often and this long after its grant. Then it goes back
 /// through the store, where other processes get their turn. `fence.lua` has the same number.
-const MAX_HAND_OVERS: i64 = 32;
+const MAX_HAND_OVERS: i64 = 48;
 const HAND_OVER_WINDOW: Duration = Duration::from_millis(100);
 
 pub(crate) struct Lease {

@@ -51,6 +51,7 @@ async fn use_everything(url: &str) {
     let impatient = b.lock("held:0").kind(LockKind::Fair).wait(millis(50)).await;
     assert!(impatient.unwrap_err().is_busy());
     guards.extend(take_many(&a, 100).await);
+    a.lock_all(["x", "y", "z"]).run(async {}).await.unwrap();
     guards.push(
         a.write("downgraded")
             .await

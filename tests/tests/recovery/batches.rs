@@ -59,3 +59,23 @@ async fn each_key_in_a_batch_gets_its_own_outcome_with_or_without_copy() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_users_field_survives_the_release_of_a_batch_with_or_without_dbsize() {
+    for right in ["+dbsize", "-dbsize"] {
+        let server = RedisServer::start();
+        server.run(&["ACL", "SETUSER", "default", right]);
+        let locks = connect(server.url()).await;
+        let guard = locks.lock_all(["a", "b", "c", "d"]).await.unwrap();
+        server.run(&["HSET", "c", "name", "Ann"]);
+
+        guard.unlock().await.unwrap();
+
+        assert_eq!(server.query::<usize>(&["EXISTS", "a", "b", "d"]), 0);
+        assert_eq!(
+            server.query::<Vec<String>>(&["HGETALL", "c"]),
+            ["name", "Ann"]
+        );
+        assert_eq!(server.query::<i64>(&["PTTL", "c"]), -1);
+    }
+}

@@ -16,7 +16,7 @@ reply[2] = base
 
 -- Hand-overs count up from a token, and a holder that dies never reports them. By the end of its
 -- lease the clock has passed them, unless it is far behind the counter: then they are set aside.
-local MAX_HAND_OVERS = 32
+local MAX_HAND_OVERS = 48
 local spare = base > now + 50000 and MAX_HAND_OVERS or 0
 
 local function finish(last_granted)

@@ -7,8 +7,9 @@
 
 local publish, last_token = ARGV[1], ARGV[2]
 
--- Redis deletes a hash with its last field.
+-- Redis deletes a hash with its last field. Counting keys shows at once that a whole batch is gone.
 local count, missing = 0, {}
+local keys_before = #KEYS > 2 and tonumber(try('DBSIZE'))
 for run = 3, #ARGV, 4 do
   local owner = ARGV[run + 1]
   for i = count + 1, count + ARGV[run] do
@@ -16,7 +17,7 @@ for run = 3, #ARGV, 4 do
   end
   count = count + ARGV[run]
 end
-local any_left = call('EXISTS', unpack(KEYS, 1, count)) > 0
+local any_left = not keys_before or keys_before - call('DBSIZE') < count
 
 local done = 0
 for run = 3, #ARGV, 4 do
