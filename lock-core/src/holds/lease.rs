@@ -15,8 +15,9 @@ use crate::signals::Renewal;
 use crate::store::{Action, Answer, Op, Outcome, Owner};
 use crate::{HeldLock, Label, LockError, LockKind, LossReason};
 
-/// A lease passes between local callers this often and this long after its grant. Then it goes back
-/// through the store, where other processes get their turn. `fence.lua` has the same number.
+/// A lease passes between local callers this often, and for this long after it was asked for, since
+/// its reply may have been slow. Then it goes back through the store, where other processes get their
+/// turn. `fence.lua` has the same number.
 const MAX_HAND_OVERS: i64 = 48;
 const HAND_OVER_WINDOW: Duration = Duration::from_millis(100);
 
@@ -28,6 +29,7 @@ pub(crate) struct Lease {
     pub changed: Notify,
     /// `None` is the watchdog's.
     fixed: Option<Duration>,
+    asked_at: Instant,
     granted_at: Instant,
     first_token: i64,
     /// See [`Claim::uncertain_until`].
@@ -107,6 +109,7 @@ impl Lease {
             owner: claim.owner,
             changed: Notify::new(),
             fixed: terms.lease,
+            asked_at: sent,
             granted_at: now,
             first_token: token,
             uncertain_until: claim.uncertain_until,
@@ -215,7 +218,7 @@ impl Lease {
     }
 
     fn in_hand_over_window(&self, state: &State, now: Instant) -> bool {
-        state.hand_overs < MAX_HAND_OVERS && now < self.granted_at + HAND_OVER_WINDOW
+        state.hand_overs < MAX_HAND_OVERS && now < self.asked_at + HAND_OVER_WINDOW
     }
 
     /// Gives the lease a new holder, and that holder its token, if it may still change hands.

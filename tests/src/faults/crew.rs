@@ -1,6 +1,6 @@
 //! The worker processes, as the run sees them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
@@ -18,7 +18,8 @@ pub(super) struct Crew {
     assignments: Vec<Assignment>,
     processes: Vec<Process>,
     seeds: Rng,
-    tenures: HashMap<(u64, String), Tenure>,
+    /// Not a hash map, whose growth would stall the run for seconds and look like a slow recovery.
+    tenures: BTreeMap<(u64, String), Tenure>,
     complaints: Vec<String>,
     /// Each worker's latest entry into each stem.
     latest: HashMap<(usize, String), Stamp>,
@@ -48,7 +49,7 @@ impl Crew {
             assignments: assignments.collect(),
             processes: Vec::new(),
             seeds: Rng::with_seed(plan.seed).fork(),
-            tenures: HashMap::new(),
+            tenures: BTreeMap::new(),
             complaints: Vec::new(),
             latest: HashMap::new(),
         };

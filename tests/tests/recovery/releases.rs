@@ -101,3 +101,25 @@ async fn a_user_without_info_still_waits_for_replicas() {
 
     assert!(waits());
 }
+
+#[tokio::test]
+async fn a_grant_that_arrives_late_is_not_handed_over() {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.port());
+    let (locks, rival) = (connect(proxy.url()).await, connect(server.url()).await);
+    locks.lock("job").run(async {}).await.unwrap();
+    proxy.inject(Pick::Commands, Fault::HoldReplies);
+    let first = tokio::spawn(locks.lock("job").into_future());
+    eventually("the grant is made", async || server.exists("job")).await;
+
+    server.run(&["DEL", "job"]);
+    let between = rival.lock("job").await.unwrap();
+    let token = between.fencing_token();
+    between.unlock().await.unwrap();
+    let next = tokio::spawn(locks.lock("job").into_future());
+    tokio::time::sleep(millis(150)).await;
+    proxy.heal();
+    drop(first.await.unwrap());
+
+    assert!(next.await.unwrap().unwrap().fencing_token() > token);
+}
