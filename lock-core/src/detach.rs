@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
-use crate::Scope;
 use crate::background::any_runtime;
 use crate::holds::Pinned;
+use crate::{Scope, admit_event};
 
 /// Runs `work` in place, but does not let a cancellation cut it in half.
 ///
@@ -94,9 +94,12 @@ impl<F: Future + Send + 'static> Drop for Detach<F> {
             match grace {
                 None => drop(parts.0.as_mut().await),
                 Some(grace) => {
-                    if tokio::time::timeout(grace, parts.0.as_mut()).await.is_err() {
+                    if tokio::time::timeout(grace, parts.0.as_mut()).await.is_err()
+                        && let Some(suppressed) = admit_event()
+                    {
                         tracing::warn!(
                             ?grace,
+                            suppressed,
                             "work under a lock outlived its caller and its grace period, and was cancelled"
                         );
                     }

@@ -69,4 +69,4 @@ pub use report::{
 pub use request::{LockRequest, MAX_NAMES, OnLost};
 pub use scope::{Scope, current};
 pub use settings::{Credentials, MAX_LEASE, MIN_LEASE};
-pub use signals::Label;
+pub use signals::{Label, admit_event};

@@ -134,6 +134,14 @@ impl Label {
 #[derive(Default)]
 pub(crate) struct Throttle(Mutex<Window>);
 
+/// [`Throttle::admit`] for events that belong to no client. Each thread has its own allowance.
+#[doc(hidden)]
+#[must_use]
+pub fn admit_event() -> Option<u64> {
+    thread_local!(static THROTTLE: Throttle = Throttle::default());
+    THROTTLE.try_with(Throttle::admit).unwrap_or(Some(0))
+}
+
 #[derive(Default)]
 struct Window {
     opened: Option<Instant>,

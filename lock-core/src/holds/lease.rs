@@ -360,7 +360,7 @@ impl Lease {
     /// Starts a fixed lease afresh, if it has been waiting for other keys. Fails if it is not held.
     pub(super) async fn restart(&self, engine: &Engine) -> Result<(), LockError> {
         let sent = Instant::now();
-        let stale = |length: Duration| sent - self.granted_at > length / 100;
+        let stale = |length: Duration| sent - self.asked_at > length / 100;
         if self.fixed.is_some_and(stale) && self.is_fresh(engine, sent) {
             let renewal = self.renewal(&self.state.lock(), engine, sent);
             match engine.store.submit(self.op(renewal)).await.result {

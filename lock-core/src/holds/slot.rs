@@ -304,6 +304,10 @@ impl Waiter {
             .is_some_and(|claim| claim.attempt.is_some())
     }
 
+    pub fn may_own_a_lock(&self) -> bool {
+        self.is_asking() || self.inheritance.is_some() || self.earlier.is_some()
+    }
+
     pub fn is_queued_in_store(&self) -> bool {
         self.claim.as_ref().is_some_and(|claim| claim.queued)
     }

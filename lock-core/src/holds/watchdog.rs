@@ -12,6 +12,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Notify;
+use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Engine;
@@ -141,7 +142,8 @@ impl Engine {
         op: Op,
         sent: Instant,
     ) -> impl Future<Output = ()> {
-        let answer = self.store.submit(op);
+        // Once the task's budget is spent, every answer that is ready would be polled in vain.
+        let answer = unconstrained(self.store.submit(op));
         async move {
             if !lease.tended(self, answer.await, sent) {
                 if lease.check(self, Instant::now()).is_err() {
@@ -218,8 +220,7 @@ fn call_roll(slot: &mut Slot) -> Vec<Ticket> {
         1
     };
     for (place, (ticket, waiter)) in slot.waiters.iter_mut().take(reach).enumerate() {
-        let in_the_way = place == 0 || waiter.is_asking() || waiter.earlier.is_some();
-        if everyone || in_the_way || waiter.unanswered > 0 {
+        if everyone || place == 0 || waiter.may_own_a_lock() || waiter.unanswered > 0 {
             if waiter.unanswered >= patience_with(waiter) {
                 absent.push(*ticket);
             }

@@ -44,6 +44,7 @@ async fn use_everything(url: &str) {
     for (n, kind) in KINDS.into_iter().enumerate() {
         pass_on(&a, &b, "name", kind).await;
         pass_on(&a, &b, "{tagged}name", kind).await;
+        pass_on(&a, &b, "stray}brace", kind).await;
         guards.push(a.lock(format!("held:{n}")).kind(kind).await.unwrap());
         let brief = a.lock(format!("kept:{n}")).kind(kind).min_hold(millis(100));
         brief.await.unwrap().unlock().await.unwrap();

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use lock_core::{LockClient, LockError, LossReason};
-use lock_tests::{Node, Setup, eventually, secs, soon};
+use lock_tests::{Fault, Node, Pick, Proxy, Setup, eventually, millis, secs, soon};
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -23,8 +24,8 @@ async fn every_grant_is_on_the_replica_before_it_counts() {
     let primary = Node::start(&setup);
     let replica = primary.start_replica(&Setup::default());
     // Only the replica goes through the proxy.
-    let lag = lock_tests::Fault::DelayReplies(lock_tests::millis(100));
-    primary.proxy().inject(lock_tests::Pick::All, lag);
+    let lag = Fault::DelayReplies(millis(100));
+    primary.proxy().inject(Pick::All, lag);
     let locks = connect(&format!("redis://127.0.0.1:{}", primary.port())).await;
     for (n, kind) in KINDS.into_iter().enumerate() {
         let guard = locks.lock(format!("name:{n}")).kind(kind).await.unwrap();
@@ -108,7 +109,7 @@ async fn callers_wait_for_a_paused_replica_together_and_not_in_turn() {
     replica.pause();
     let start = Instant::now();
     let attempts = (0..50).map(async |n| {
-        tokio::time::sleep(lock_tests::millis(10 * n)).await;
+        sleep(millis(10 * n)).await;
         locks.try_lock(format!("name:{n}")).await
     });
     for outcome in join_all(attempts).await {
@@ -145,7 +146,7 @@ async fn a_dead_replica_is_noticed_under_steady_traffic() {
     take_and_release(&locks, "name").await;
     replica.stop();
     let callers = (0..50).map(async |n| {
-        tokio::time::sleep(lock_tests::millis(10 * n)).await;
+        sleep(millis(10 * n)).await;
         take_and_release(&locks, &format!("name:{n}")).await;
     });
     join_all(callers).await;
@@ -188,4 +189,25 @@ async fn a_primary_that_is_demoted_during_the_wait_grants_nothing_even_without_i
     primary.run(&["REPLICAOF", "127.0.0.1", &replica.port().to_string()]);
 
     assert!(acquire.await.unwrap().unwrap_err().is_unavailable());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_report_of_no_replicas_is_not_believed_for_longer() {
+    let primary = Node::start(&Setup::default());
+    let proxy = Proxy::start(primary.port());
+    let locks = LockClient::builder(proxy.url()).response_timeout(secs(60));
+    let locks = locks.connect().await.unwrap();
+    take_and_release(&locks, "name").await;
+    sleep(millis(1100)).await;
+    proxy.inject(Pick::Commands, Fault::HoldReplies);
+    let early = tokio::spawn(locks.try_lock("early"));
+    eventually("the grant is made", async || primary.exists("early")).await;
+
+    let replica = primary.start_replica(&Setup::default());
+    replica.pause();
+    sleep(millis(1100)).await;
+    proxy.heal();
+    let _early = early.await.unwrap();
+
+    assert!(locks.try_lock("late").await.unwrap_err().is_unavailable());
 }

@@ -218,4 +218,14 @@ pub async fn lock4j_shares_its_key(world: &World) {
     guard.unlock().await.unwrap();
     assert_eq!(java.ask(&pay).await, "inside");
     java.run("return").await;
+
+    assert_eq!(java.ask(&format!("other-forms {id}")).await, "inside");
+    for name in [
+        format!("order#acme.{id}"),
+        "order#".into(),
+        format!("interop.Ordersship#{id}"),
+    ] {
+        assert!(lock4j.is_locked(&name).await.unwrap(), "{name}");
+    }
+    java.run("return").await;
 }

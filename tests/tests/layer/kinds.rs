@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::{http::Method, routing::any};
 use futures_util::future::join_all;
-use lock_core::{LockKind, StoredKind};
+use lock_core::{LockClient, LockKind, StoredKind};
 use lock_tests::{eventually, millis};
 use lock_tower::{LockLayer, Locked};
 
@@ -178,4 +178,27 @@ async fn methods_and_a_predicate_choose_what_is_locked() {
             .ok(),
         "unlocked"
     );
+}
+
+#[tokio::test]
+async fn every_kind_works_on_the_in_memory_store() {
+    use LockKind::*;
+    let locks = LockClient::in_memory();
+    let several = LockLayer::all(locks.clone(), ["lock:other", TEMPLATE]);
+    let kinds = [Exclusive, Fair, Read, Write, Semaphore(2)];
+    let layers = kinds.map(|kind| LockLayer::new(locks.clone(), TEMPLATE).kind(kind));
+    for layer in layers.into_iter().chain([several]) {
+        let work = Work::gated();
+        let site = Site::orders(layer.wait(millis(50)), work.handler()).await;
+        let guard = locks.write(KEY).await.unwrap();
+        site.send(call("POST")).await.problem(409, "busy");
+        guard.unlock().await.unwrap();
+
+        let reply = site.start(Protocol::Http1, call("POST"));
+        work.started.reaches(1).await;
+        assert!(locks.try_lock(KEY).await.unwrap().is_none());
+        work.finish(1);
+        reply.await.unwrap().ok();
+        assert!(!locks.is_locked(KEY).await.unwrap());
+    }
 }

@@ -143,6 +143,19 @@ async fn an_annotated_handler_answers_like_the_layer() {
 }
 
 #[tokio::test]
+async fn a_flood_of_500s_is_logged_only_a_few_times() {
+    let (store, logs) = (Store::start().await, Logs::capture());
+    store.redis.run(&["SET", "lock:order:7002", "data"]);
+    let site = Site::orders(store.layer(), tell_key()).await;
+    for _ in 0..50 {
+        site.send(post("/orders/7002"))
+            .await
+            .problem(500, "misconfigured");
+    }
+    assert!((1..25).contains(&logs.at_least(Level::ERROR, "lock:order:7002").len()));
+}
+
+#[tokio::test]
 async fn a_key_that_holds_data_is_a_logged_500() {
     let (store, logs) = (Store::start().await, Logs::capture());
     store.redis.run(&["SET", "lock:order:7001", "data"]);

@@ -1,7 +1,8 @@
 //! The in-memory store, on a paused clock.
 
+use futures_util::FutureExt;
 use lock_core::{ErrorKind, LockClient};
-use lock_tests::secs;
+use lock_tests::{secs, soon};
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_gives_up_in_an_outage_leaves_the_queue() {
@@ -63,4 +64,21 @@ async fn fair_waiters_that_came_in_an_outage_leave_nothing_in_the_queue() {
         waiter.await.unwrap().unwrap();
     }
     assert!(locks.lock("job").fair().wait(secs(1)).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unpolled_heir_is_cleared_away_from_behind_a_waiter_that_has_come_back() {
+    let locks = LockClient::in_memory();
+    let guard = locks.lock("job").await.unwrap();
+    let mut returning = locks.lock("job").into_future();
+    assert!((&mut returning).now_or_never().is_none());
+    tokio::time::sleep(secs(2)).await;
+    guard.unlock().await.unwrap();
+
+    let guard = locks.lock("job").await.unwrap();
+    let mut heir = locks.lock("job").into_future();
+    assert!((&mut heir).now_or_never().is_none());
+    guard.unlock().await.unwrap();
+
+    assert!(soon("the waiter gets in", returning).await.is_ok());
 }

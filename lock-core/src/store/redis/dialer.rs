@@ -127,10 +127,10 @@ impl Dialer {
             (Address::Unix(path), _) => ConnectionAddr::Unix(path),
             (Address::Tcp { host, port }, Transport::Plain) => ConnectionAddr::Tcp(host, port),
             #[cfg(feature = "tls")]
-            (Address::Tcp { host, port }, Transport::Tls { verify }) => ConnectionAddr::TcpTls {
+            (Address::Tcp { host, port }, Transport::Tls) => ConnectionAddr::TcpTls {
                 host,
                 port,
-                insecure: !verify,
+                insecure: false,
                 tls_params: None,
             },
         };
@@ -146,7 +146,7 @@ impl Dialer {
         match self.transport {
             Transport::Plain => redis::Client::open(info),
             #[cfg(feature = "tls")]
-            Transport::Tls { .. } => redis::Client::build_with_tls(info, self.certificates.clone()),
+            Transport::Tls => redis::Client::build_with_tls(info, self.certificates.clone()),
         }
     }
 }

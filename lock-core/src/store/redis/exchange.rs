@@ -105,7 +105,8 @@ impl<'a> Exchange<'a> {
         let mut values = link.send(&commands).await.map_err(Failure::Broken)?;
         let mut unacknowledged = None;
         if let Some((question, reply)) = question.and_then(|it| Some((it, values.pop()?))) {
-            let verdict = replicas.judge(&self.store, self.pipe, link, question, reply);
+            let verdict =
+                replicas.judge(&self.store, self.pipe, link, question, reply, self.started);
             unacknowledged = verdict.await.err();
         }
         Ok(Replies {

@@ -96,7 +96,7 @@ impl Replicas {
         }
     }
 
-    /// Whether what `link` has written counts, given the `reply` to `question`.
+    /// Whether what `link` has written counts, given the `reply` to `question`, which was `asked` then.
     pub async fn judge(
         &self,
         store: &Arc<RedisStore>,
@@ -104,6 +104,7 @@ impl Replicas {
         link: &Link,
         question: Question,
         reply: Value,
+        asked: Instant,
     ) -> Result<(), Fault> {
         let address = &pipe.server.address;
         let ask = async |question: Question| {
@@ -133,7 +134,7 @@ impl Replicas {
             } else {
                 Question::Probe
             };
-            let until = Instant::now() + PROBE_EVERY;
+            let until = asked + PROBE_EVERY;
             self.learn(match ask(again).await? {
                 Value::Int(1..) => Need::Replicated,
                 Value::Int(_) => Need::Alone { until },
@@ -141,7 +142,7 @@ impl Replicas {
             });
             return Ok(());
         }
-        if Box::pin(self.is_alone(store, pipe, online)).await {
+        if Box::pin(self.is_alone(store, pipe, online, asked)).await {
             return Ok(());
         }
         if online == Some(false) {
@@ -196,10 +197,15 @@ impl Replicas {
     }
 
     /// Whether the primary may go on without a replica, given whether INFO shows one `online`.
-    async fn is_alone(&self, store: &Arc<RedisStore>, pipe: &Pipe, online: Option<bool>) -> bool {
-        let asked = Instant::now();
+    async fn is_alone(
+        &self,
+        store: &Arc<RedisStore>,
+        pipe: &Pipe,
+        online: Option<bool>,
+        asked: Instant,
+    ) -> bool {
         // A primary that is cut off reports no replicas either, so its peers must vouch for it.
-        let alone = match self.note_report(online == Some(true), asked) {
+        let alone = match self.note_report(online == Some(true), Instant::now()) {
             Some(alone_for) => {
                 let standing = store.standing(&pipe.server.address, alone_for).await;
                 standing.is_some_and(|standing| online.is_some() || !standing.has_replicas)

@@ -41,9 +41,7 @@ pub(crate) enum Topology {
 pub(crate) enum Transport {
     Plain,
     #[cfg(feature = "tls")]
-    Tls {
-        verify: bool,
-    },
+    Tls,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,9 +110,12 @@ fn tcp(rest: &str, form: &str, tls: bool) -> Result<RedisUrl, String> {
     let (credentials, after_login) = login(&rest[..end])?;
     let rest = &rest[end - after_login.len()..];
 
-    let (rest, insecure) = rest
-        .strip_suffix("#insecure")
-        .map_or((rest, false), |it| (it, true));
+    if rest.ends_with("#insecure") {
+        return Err(
+            "certificates are always checked: drop #insecure, and give `root_certificates` the CA"
+                .into(),
+        );
+    }
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
     let path = path.trim_matches('/');
@@ -154,13 +155,12 @@ fn tcp(rest: &str, form: &str, tls: bool) -> Result<RedisUrl, String> {
         ),
         feature => return Err(missing(feature)),
     };
-    let transport = match (tls, insecure) {
-        (false, false) => Transport::Plain,
-        (false, true) => return Err("#insecure needs a rediss:// URL".into()),
+    let transport = match tls {
+        false => Transport::Plain,
         #[cfg(feature = "tls")]
-        (true, _) => Transport::Tls { verify: !insecure },
+        true => Transport::Tls,
         #[cfg(not(feature = "tls"))]
-        (true, _) => return Err(missing("tls")),
+        true => return Err(missing("tls")),
     };
     let url = assemble(topology, transport, credentials, database, query)?;
     if form == "cluster" && url.database != 0 {
@@ -308,7 +308,7 @@ mod tests {
             ("redis://h/1?db=2", "given twice"),
             ("redis://secret@h", "user or a password"),
             ("redis://h?ssl=true", "may set only"),
-            ("redis://h#insecure", "needs a rediss"),
+            ("rediss://h/#insecure", "`root_certificates`"),
             ("unix://run/redis.sock", "absolute"),
             ("memory://shared", "nothing after"),
         ] {

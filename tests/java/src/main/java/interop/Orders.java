@@ -6,13 +6,28 @@ import org.springframework.boot.Banner;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
 
-/** A Spring bean with a method that lock4j locks, set up by lock4j's own starter. */
+/** A Spring bean with methods that lock4j locks, set up by lock4j's own starter. */
 public class Orders {
     @EnableAutoConfiguration
     static class Application {}
 
     @Lock4j(name = "order", keys = "#id")
     public void pay(long id, Runnable work) {
+        work.run();
+    }
+
+    @Lock4j(name = "order", keys = {"#tenant", "#id"})
+    public void refund(String tenant, long id, Runnable work) {
+        work.run();
+    }
+
+    @Lock4j(name = "order")
+    public void audit(Runnable work) {
+        work.run();
+    }
+
+    @Lock4j(keys = "#id")
+    public void ship(long id, Runnable work) {
         work.run();
     }
 

@@ -50,6 +50,7 @@ final class Session extends Thread {
             case "connect" -> done(() -> client = peer.client(Long.parseLong(argument)));
             case "start-spring" -> done(() -> peer.orders(client));
             case "pay" -> done(() -> peer.orders(client).pay(Long.parseLong(argument), this::pauseInside));
+            case "other-forms" -> done(() -> otherForms(peer.orders(client), Long.parseLong(argument)));
             case "is-asleep" -> isAsleep(ASKERS.get(argument));
             case "counts" -> counts(argument);
             case "set-nx" -> client.getBucket(argument).setIfAbsent("java", Duration.ofSeconds(30));
@@ -95,6 +96,10 @@ final class Session extends Thread {
     private static boolean isAsleep(Thread thread) {
         return thread != null && Arrays.stream(thread.getStackTrace())
                 .anyMatch(frame -> frame.getClassName().equals(Semaphore.class.getName()));
+    }
+
+    private void otherForms(Orders orders, long id) {
+        orders.refund("acme", id, () -> orders.audit(() -> orders.ship(id, this::pauseInside)));
     }
 
     private void pauseInside() {
