@@ -157,9 +157,11 @@ impl LockRejection {
 
     /// Logs here, not in `into_response`, which an application may never call.
     pub(crate) fn misconfigured(cause: impl Display) -> Self {
-        if let Some(suppressed) = lock_core::admit_event() {
-            tracing::error!(suppressed, "{cause}");
-        }
+        tracing::error!("{cause}");
+        Self::server_error()
+    }
+
+    fn server_error() -> Self {
         Self::new(
             RejectionKind::Misconfigured,
             "The server could not lock this request. Its log has the cause.",
@@ -192,7 +194,13 @@ impl From<LockError> for LockRejection {
             ErrorKind::InvalidName => Self::bad_request(format!(
                 "The request's values give an identifier that is empty, reserved or over {MAX_NAME_LEN} bytes."
             )),
-            _ => Self::misconfigured(&error),
+            _ => {
+                // A refused login fails every request.
+                if let Some(suppressed) = lock_core::admit_event() {
+                    tracing::error!(suppressed, "{error}");
+                }
+                Self::server_error()
+            }
         };
         Self {
             source: Some(error),
