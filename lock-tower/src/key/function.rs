@@ -148,7 +148,7 @@ fn refuse(rejection: impl IntoResponse + 'static, request: &Parts) -> Refusal {
         && path.status().is_server_error()
     {
         let routed = !matches!(path, PathRejection::MissingPathParams(_));
-        let cause = format_args!("the key function's `Path` does not fit ({path})");
+        let cause = format!("the key function's `Path` does not fit ({path})");
         return route::lacks_parameter(request, routed, cause).into();
     }
     if let Some(extension) = any.downcast_ref::<ExtensionRejection>() {
