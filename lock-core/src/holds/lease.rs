@@ -330,7 +330,6 @@ impl Lease {
             Ok(_) if self.fixed.is_some() => return true,
             Ok(_) => {
                 state.confirmed_at = sent;
-
                 Renewal::Renewed
             }
             Err(fault) => {

@@ -335,20 +335,18 @@ impl<'a> Wait<'a> {
             return None;
         }
         let retry_at = self.retry_at.unwrap_or(now);
-        match slot.obstacle(kind, self.engine, now) {
+        let kept_out_until = match slot.obstacle(kind, self.engine, now) {
             // It must keep its place in the store's queue meanwhile.
             Some(Obstacle { until, .. }) if kind == LockKind::Fair => {
                 return Some(retry_at.min(until));
             }
-            Some(Obstacle { until, .. }) => {
-                // The first reader to get in invites the others anew.
-                self.waiter(slot).invited = false;
-                return first.then_some(until);
-            }
-            None => {}
-        }
-        let draining_until = (slot.contention.as_ref()).and_then(|it| it.courtesy.draining_until());
-        if let Some(until) = draining_until.filter(|until| kind == LockKind::Read && *until > now) {
+            Some(Obstacle { until, .. }) => Some(until),
+            None => (slot.contention.as_ref())
+                .and_then(|it| it.courtesy.draining_until())
+                .filter(|until| kind == LockKind::Read && *until > now),
+        };
+        if let Some(until) = kept_out_until {
+            // The first reader to get in invites the others anew.
             self.waiter(slot).invited = false;
             return first.then_some(until);
         }

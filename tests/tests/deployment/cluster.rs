@@ -130,10 +130,7 @@ async fn holds_and_waiters_survive_each_step_of_a_migration() {
     assert_renewed(&guards).await;
 
     for (guard, waiting) in guards.into_iter().zip(waiters) {
-        assert!(!waiting.is_finished());
-        let token = guard.fencing_token();
-        guard.unlock().await.unwrap();
-        assert!(granted(waiting).await.fencing_token() > token);
+        assert_passes_to(guard, waiting).await;
     }
     assert_woken_by_message(&holder, &rival, names[0]).await;
 }
@@ -210,10 +207,7 @@ async fn a_hold_and_its_waiter_survive_an_ordered_failover_and_a_crash() {
 
     assert_busy(&connect(&cluster.url()).await, "name").await;
     guard.ensure_held().unwrap();
-    assert!(!waiting.is_finished());
-    let token = guard.fencing_token();
-    guard.unlock().await.unwrap();
-    assert!(granted(waiting).await.fencing_token() > token);
+    assert_passes_to(guard, waiting).await;
     assert_woken_by_message(&a, &b, "name").await;
 }
 

@@ -103,10 +103,7 @@ async fn a_replicated_hold_and_its_waiter_survive_the_primarys_death() {
     let lease = || sentinel.nodes[1].query::<i64>(&["PTTL", "name"]);
     eventually("the new primary sees a renewal", async || lease() > 19_000).await;
     guard.ensure_held().unwrap();
-    assert!(!waiting.is_finished());
-    let token = guard.fencing_token();
-    guard.unlock().await.unwrap();
-    assert!(granted(waiting).await.fencing_token() > token);
+    assert_passes_to(guard, waiting).await;
     assert_woken_by_message(&holder, &rival, "name").await;
 }
 

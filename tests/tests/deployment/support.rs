@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use lock_core::{ClientBuilder, ErrorKind, LockClient, LockError, LockGuard, LockKind};
-use lock_tests::{PATIENCE, RedisServer, eventually, millis, secs, soon};
-use tokio::task::JoinHandle;
+use lock_core::{ClientBuilder, ErrorKind, LockClient, LockGuard, LockKind};
+use lock_tests::{PATIENCE, RedisServer, Waiter, eventually, millis, secs, soon};
+
 use tokio::time::sleep;
 
 /// Short enough to outlast several times in a test.
@@ -62,11 +62,7 @@ pub async fn assert_renewed(guards: &[LockGuard]) {
 }
 
 /// Starts a caller, and returns once it waits for the holder of `name`.
-pub async fn waiter(
-    locks: &LockClient,
-    name: &str,
-    kind: LockKind,
-) -> JoinHandle<Result<LockGuard, LockError>> {
+pub async fn waiter(locks: &LockClient, name: &str, kind: LockKind) -> Waiter {
     let before = locks.stats().waiters;
     let waiter = tokio::spawn(locks.lock(name).kind(kind).wait(secs(25)).into_future());
     eventually("the caller waits", async || locks.stats().waiters > before).await;
@@ -76,11 +72,19 @@ pub async fn waiter(
     waiter
 }
 
-pub async fn granted(waiter: JoinHandle<Result<LockGuard, LockError>>) -> LockGuard {
+pub async fn granted(waiter: Waiter) -> LockGuard {
     soon("the waiter gets the lock", waiter)
         .await
         .unwrap()
         .unwrap()
+}
+
+/// Asserts that `waiting` still waits, and gets a greater token once `guard` is unlocked.
+pub async fn assert_passes_to(guard: LockGuard, waiting: Waiter) {
+    assert!(!waiting.is_finished());
+    let token = guard.fencing_token();
+    guard.unlock().await.unwrap();
+    assert!(granted(waiting).await.fencing_token() > token);
 }
 
 /// Takes `name` with `a`, re-enters it, and passes it to `b`, which has waited for it.
