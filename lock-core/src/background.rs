@@ -110,7 +110,8 @@ pub(crate) fn any_runtime() -> Handle {
 }
 
 /// A timer that works outside a runtime too.
-pub(crate) fn sleep_until(deadline: Instant) -> Sleep {
+pub(crate) fn sleep_until(deadline: impl Into<Instant>) -> Sleep {
+    let deadline = deadline.into();
     if Handle::try_current().is_ok() {
         return tokio::time::sleep_until(deadline);
     }

@@ -4,31 +4,30 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::runtime;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 
 use crate::background::any_runtime;
+use crate::time::Time;
 
 const UNSET: u64 = u64::MAX;
 
 thread_local! {
     /// The clock that this thread is catching up, and how far it has got.
-    static REPLAYING: Cell<Option<(*const Clock, Instant)>> = const { Cell::new(None) };
+    static REPLAYING: Cell<Option<(*const Clock, Time)>> = const { Cell::new(None) };
 }
 
 pub(crate) trait Timers: Send + Sync {
     /// Runs some of the deadlines that are due by `now`, and sets the alarm for the rest.
-    fn run_due(self: Arc<Self>, now: Instant);
+    fn run_due(self: Arc<Self>, now: Time);
 }
 
 pub(crate) struct Clock {
-    pub epoch: Instant,
-    /// Nanoseconds after the epoch.
+    /// A [`Time`]'s nanoseconds.
     alarm: AtomicU64,
     changed: Notify,
     timers: Mutex<Vec<Weak<dyn Timers>>>,
@@ -55,7 +54,6 @@ impl Clock {
 
     fn new(runner: Runner) -> Arc<Self> {
         Arc::new(Self {
-            epoch: Instant::now(),
             alarm: AtomicU64::new(UNSET),
             changed: Notify::new(),
             timers: Mutex::default(),
@@ -74,8 +72,8 @@ impl Clock {
     }
 
     /// Call this with no lock held.
-    pub fn now(&self) -> Instant {
-        let now = Instant::now();
+    pub fn now(&self) -> Time {
+        let now = Time::now();
         if let Runner::Dedicated = self.runner {
             return now;
         }
@@ -92,8 +90,8 @@ impl Clock {
     }
 
     /// Has the timers run at `at`, or sooner.
-    pub fn set_alarm(self: &Arc<Self>, at: Instant) {
-        let at = self.nanos(at);
+    pub fn set_alarm(self: &Arc<Self>, at: Time) {
+        let at = at.nanos();
         if at < self.alarm.load(SeqCst) && at < self.alarm.fetch_min(at, SeqCst) {
             self.changed.notify_waiters();
         }
@@ -131,20 +129,20 @@ impl Clock {
                 alarm => tokio::select! {
                     biased;
                     () = changed => {}
-                    () = sleep_until(self.epoch + Duration::from_nanos(alarm)) => {}
+                    () = sleep_until(Time::from_nanos(alarm).into()) => {}
                 },
             }
         }
     }
 
-    fn take_alarm(&self, now: Instant) -> Option<Instant> {
-        let now = self.nanos(now);
+    fn take_alarm(&self, now: Time) -> Option<Time> {
+        let now = now.nanos();
         let unset_if_due = |alarm| (alarm <= now).then_some(UNSET);
         let alarm = self.alarm.fetch_update(SeqCst, SeqCst, unset_if_due).ok()?;
-        Some(self.epoch + Duration::from_nanos(alarm))
+        Some(Time::from_nanos(alarm))
     }
 
-    fn run_timers(&self, now: Instant) {
+    fn run_timers(&self, now: Time) {
         let timers: SmallVec<[_; 2]> = self
             .timers
             .lock()
@@ -152,10 +150,6 @@ impl Clock {
             .filter_map(Weak::upgrade)
             .collect();
         timers.into_iter().for_each(|timers| timers.run_due(now));
-    }
-
-    fn nanos(&self, instant: Instant) -> u64 {
-        (instant - self.epoch).as_nanos() as u64
     }
 }
 

@@ -9,15 +9,16 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+use futures_util::future::select_all;
 use smallvec::SmallVec;
 use tracing::{Instrument, Span};
 
-use crate::engine::{Ending, Engine, Level, Pinned, Pins};
+use crate::engine::{Engine, Level, Pinned, Pins, end_pins};
 use crate::key::Key;
 use crate::store::Parting;
 use crate::task_guards::Entry;
 use crate::ticket::Ticket;
+use crate::time::Time;
 use crate::{LockClient, LockError, LockKind, LockRequest, OnLost, Scope};
 
 /// A view of a held lock, which does not keep it. It comes from [`current`](crate::current) or
@@ -79,7 +80,7 @@ impl Hold {
     pub fn remaining_lease(&self) -> Duration {
         let ends = self.levels.iter().map(|level| level.check().ok());
         let end = ends.min().flatten();
-        end.map_or(Duration::ZERO, |end| end - tokio::time::Instant::now())
+        end.map_or(Duration::ZERO, |end| end - Time::now())
     }
 
     /// Resolves to [`LockError::Lost`] when the lock can no longer be trusted. If its lease is
@@ -199,8 +200,9 @@ impl LockGuard {
 
     /// By reference, since each future around a guard would have room for a copy.
     async fn end_pins(&mut self) -> Result<(), LockError> {
-        let held = self.ensure_held();
-        held.and(finish(self.pins.drain(..).map(Pinned::end).collect()).await)
+        let now = self.client.engine().clock.now();
+        let held = (self.hold.levels.iter()).try_for_each(|level| level.check_at(now).map(drop));
+        held.and(end_pins(&mut self.pins, now).await)
     }
 
     /// Asks for this guard's locks again, which raises their hold counts. The lock is released when
@@ -340,23 +342,11 @@ impl LockGuard {
 
     /// Sets what the release of its one key is to do besides.
     pub(crate) fn part_with(&self, parting: Option<Parting>) {
-        self.hold.levels[0].lease.part_with(parting);
+        self.hold.levels[0].lease.usage().parting = parting.map(Arc::new);
     }
 
     pub(crate) fn new_scope(&self) -> Scope {
         Scope::nested(self.client.clone(), Some(self.hold()))
-    }
-}
-
-/// Awaits the endings of several pins together.
-pub(crate) async fn finish(mut endings: SmallVec<[Option<Ending>; 1]>) -> Result<(), LockError> {
-    if endings.len() > 1 {
-        let all: Vec<_> = endings.into_iter().flatten().map(Ending::finish).collect();
-        return Box::pin(join_all(all)).await.into_iter().collect();
-    }
-    match endings.pop().flatten() {
-        Some(ending) => ending.finish().await,
-        None => Ok(()),
     }
 }
 

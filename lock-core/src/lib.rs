@@ -68,6 +68,7 @@ mod standing;
 mod store;
 mod task_guards;
 mod ticket;
+mod time;
 mod wait_limit;
 
 #[doc(hidden)]

@@ -84,7 +84,7 @@ impl LockRequest {
                 marked,
             })),
             Err(Ungranted::Recorded(record)) => Ok(Recalled::Record(Record(record))),
-            Err(Ungranted::Failed(error)) => Err(error),
+            Err(Ungranted::Failed(error)) => Err(*error),
         }
     }
 }

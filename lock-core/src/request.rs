@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use smallvec::SmallVec;
-use tokio::time::Instant;
-use tracing::Instrument;
+use tracing::level_filters::LevelFilter;
+use tracing::{Instrument, Span, debug_span};
 
-use crate::engine::{Caller, Partial, Pinned, Pins, Terms, Ungranted, Wait};
-use crate::guard::{finish, highest_token};
+use crate::engine::{Caller, Partial, Pinned, Pins, Terms, Ungranted, Wait, end_pins};
+use crate::guard::highest_token;
 use crate::key::Key;
 use crate::settings::{MIN_LEASE, check_range};
 use crate::store::Condition;
 use crate::task_guards::Task;
+use crate::time::Time;
 use crate::wait_limit::{DEFAULT_WAIT, Holdings, WaitLimit};
 use crate::{Hold, Label, LockClient, LockError, LockGuard, LockKind, LossReason, Scope, detach};
 
@@ -323,7 +324,7 @@ impl LockRequest {
         let (key, label) = (self.first_key()?, &self.terms.label);
         self.validate().map_err(|cause| key.invalid(cause))?;
 
-        let span = tracing::debug_span!("lock.wait", %key, lock = label.as_str());
+        let span = if_debugging(|| debug_span!("lock.wait", %key, lock = label.as_str()));
         let pins = match (&self.keys()?[..], limit) {
             (keys, WaitLimit::WhileHolding) if holdings.any() => {
                 let nested = self.take_while_holding(keys, wait, holdings);
@@ -331,13 +332,13 @@ impl LockRequest {
             }
             (keys, _) => self.take_keys(keys, wait).instrument(span).await,
         };
-        label.acquire_ended(pins.as_ref().err(), || wait.since.elapsed());
+        label.acquire_ended(pins.as_ref().err(), || Time::now() - wait.since);
         let pins = pins.map_err(|why| match (why, limit) {
             (why @ Ungranted::Recorded(_), _) | (why, WaitLimit::Chosen(_)) => why,
             (Ungranted::Failed(error), _) => {
                 let waited = limit.fixed().unwrap_or(DEFAULT_WAIT);
                 holdings
-                    .diagnose(error, waited, &self.client, self.site())
+                    .diagnose(*error, waited, &self.client, self.site())
                     .into()
             }
         })?;
@@ -346,9 +347,9 @@ impl LockRequest {
         Scope::note_grant(self.disconnect_grace, lifecycle);
         // A loop that passes each guard to a new task must not start work all through the grace.
         let listed = !self.terms.caller.scoped && !lifecycle.is_shutting_down();
-        let entry = listed.then(|| task.list(key));
+        let entry = listed.then(|| task.list(pins[0].level()));
         let token = highest_token(pins.iter().map(Pinned::level));
-        let span = tracing::debug_span!("lock.hold", %key, lock = label.as_str(), token);
+        let span = if_debugging(|| debug_span!("lock.hold", %key, lock = label.as_str(), token));
         Ok(LockGuard::new(
             self.client.clone(),
             pins,
@@ -420,11 +421,15 @@ impl LockRequest {
                 pins.swap(0, first);
                 return Ok(pins);
             };
-            let _ = finish(taken.give_back()).await;
-            if passes == MAX_PASSES || wait.is_over(Instant::now()) {
+            self.give_back(&taken).await;
+            if passes == MAX_PASSES || wait.is_over(Time::now()) {
                 return Err(setback);
             }
         }
+    }
+
+    async fn give_back(&self, taken: &Partial) {
+        let _ = end_pins(&mut taken.take_unused(), self.client.engine().clock.now()).await;
     }
 
     async fn take_each(&self, keys: &[&Key], wait: Wait) -> Result<Partial, LockError> {
@@ -434,11 +439,13 @@ impl LockRequest {
             match self.take(key, &terms, wait).await {
                 Ok(pin) => taken.push(pin),
                 Err(error) => {
-                    let _ = finish(taken.give_back()).await;
+                    self.give_back(&taken).await;
                     return Err(error.into_error());
                 }
             }
-            terms.earlier.get_or_insert_with(|| Arc::downgrade(&taken));
+            terms
+                .earlier
+                .get_or_insert_with(|| Arc::downgrade(&taken) as _);
         }
         Ok(Partial::new(taken.take()))
     }
@@ -467,6 +474,14 @@ async fn confirm(keys: &[&Key], pins: &[Pinned], lease: Option<Duration>) -> Res
 async fn confirm_one(pin: &Pinned, lease: Option<Duration>, token: i64) -> Result<(), LockError> {
     pin.restart_lease(lease).await?;
     pin.raise_token(token).await
+}
+
+/// With tracing's `log` feature, which axum turns on, even a disabled span costs at each poll.
+fn if_debugging(span: impl FnOnce() -> Span) -> Span {
+    match LevelFilter::current() >= LevelFilter::DEBUG {
+        true => span(),
+        false => Span::none(),
+    }
 }
 
 pub(crate) fn unless_busy<T>(outcome: Result<T, LockError>) -> Result<Option<T>, LockError> {

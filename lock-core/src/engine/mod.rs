@@ -14,6 +14,8 @@ mod safety;
 #[cfg(test)]
 mod simulation;
 mod terms;
+mod timing;
+mod usage;
 
-pub(crate) use self::driver::{Ending, Engine, Level, Partial, Parts, Pinned, Pins};
+pub(crate) use self::driver::{Engine, Level, Partial, Parts, Pinned, Pins, end_pins};
 pub(crate) use self::terms::{Caller, Terms, Ungranted, Wait};

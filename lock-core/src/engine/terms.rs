@@ -4,12 +4,10 @@ use std::panic::Location;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::Partial;
 use crate::settings::MAX_LEASE;
-use crate::store::{Condition, Owner, Stored};
+use crate::store::{Condition, Owner, Parting, Stored};
 use crate::task_guards::Task;
+use crate::time::Time;
 use crate::{Label, LockError, LockKind};
 
 #[derive(Clone)]
@@ -25,7 +23,7 @@ pub(crate) struct Terms {
     pub label: Label,
     pub caller: Caller,
     /// The locks of a set that the caller has so far.
-    pub earlier: Option<Weak<Partial>>,
+    pub earlier: Option<Weak<dyn EarlierLocks>>,
     /// The writer that is taking this read hold. It passes the queue.
     pub under: Option<Owner>,
     pub condition: Option<Arc<Condition>>,
@@ -33,10 +31,18 @@ pub(crate) struct Terms {
     pub indefinite: bool,
 }
 
+/// Given back if their caller is evicted while it waits for a later one.
+pub(crate) trait EarlierLocks: Send + Sync {
+    fn abandon(&self);
+}
+
 impl Terms {
-    /// Whether another caller's lease, as it stands, would meet these terms.
-    pub(super) fn takes_over(&self) -> bool {
-        self.lease.is_none() && self.min_hold.is_zero() && self.condition.is_none()
+    /// Whether another caller's renewed lease of this `kind`, as it stands, would meet these terms.
+    pub(super) fn takes_over(&self, kind: LockKind) -> bool {
+        self.kind == kind
+            && self.lease.is_none()
+            && self.min_hold.is_zero()
+            && self.condition.is_none()
     }
 
     /// Whether it only joins a hold that is there already. It then asks once, and out of turn.
@@ -44,22 +50,24 @@ impl Terms {
         self.under.is_some() || matches!(self.condition.as_deref(), Some(Condition::Parked(_)))
     }
 
-    pub(super) fn marks(&self) -> bool {
-        self.condition.as_ref().is_some_and(|it| it.marks())
+    /// Takes back the mark that its acquire makes, if it makes one.
+    pub(super) fn unmarking(&self) -> Option<Arc<Parting>> {
+        let marks = self.condition.as_ref().is_some_and(|it| it.marks());
+        marks.then(|| Arc::new(Parting::Unmark))
     }
 }
 
 /// How a request ends without a grant.
 #[derive(Clone)]
 pub(crate) enum Ungranted {
-    Failed(LockError),
+    Failed(Box<LockError>),
     /// Only for a request with [`Condition::NoRecord`].
     Recorded(Arc<Stored>),
 }
 
 impl From<LockError> for Ungranted {
     fn from(error: LockError) -> Self {
-        Self::Failed(error)
+        Self::Failed(Box::new(error))
     }
 }
 
@@ -67,7 +75,7 @@ impl Ungranted {
     /// For a request that looks for no record.
     pub fn into_error(self) -> LockError {
         match self {
-            Self::Failed(error) => error,
+            Self::Failed(error) => *error,
             Self::Recorded(_) => unreachable!("the request did not ask for a record"),
         }
     }
@@ -76,13 +84,13 @@ impl Ungranted {
 /// How long a request waits, over all of its keys.
 #[derive(Clone, Copy)]
 pub(crate) struct Wait {
-    pub since: Instant,
-    pub until: Option<Instant>,
+    pub since: Time,
+    pub until: Option<Time>,
 }
 
 impl Wait {
     pub fn starting_now(wait: Option<Duration>) -> Self {
-        let since = Instant::now();
+        let since = Time::now();
         // `Duration::MAX` and its like mean no limit.
         Self {
             since,
@@ -92,12 +100,12 @@ impl Wait {
         }
     }
 
-    pub fn is_over(&self, now: Instant) -> bool {
+    pub fn is_over(&self, now: Time) -> bool {
         self.until.is_some_and(|until| now >= until)
     }
 
     /// When to suspect that a task waits for its own guard. A zero wait is never stuck.
-    pub(super) fn suspicious_at(&self) -> Option<Instant> {
+    pub(super) fn suspicious_at(&self) -> Option<Time> {
         let at = self.since + Duration::from_secs(1);
         Some(self.until.map_or(at, |until| until.min(at))).filter(|at| *at > self.since)
     }

@@ -2,18 +2,18 @@
 //! renewal and retrying belong to [`crate::engine`].
 
 mod condition;
+mod errand;
 pub(crate) mod memory;
 mod op;
 pub(crate) mod redis;
-mod reply;
 #[cfg(test)]
 pub(crate) mod simulated;
 
 use std::sync::Arc;
 
 pub(crate) use self::condition::{Condition, Expiry, Parting, Stored, Stub};
+pub(crate) use self::errand::{Claimant, Errand, Pending, Receipt, Serial};
 pub(crate) use self::op::*;
-pub(crate) use self::reply::{Claimant, Pending, Receipt, Reply};
 use crate::LockError;
 use crate::key::Key;
 
@@ -32,20 +32,20 @@ pub(crate) struct Subscription {
 }
 
 impl Store {
-    /// Starts `op` without blocking. The answer may come before this returns.
-    pub fn send(&self, op: Op, reply: Reply) {
+    /// Starts its operation without blocking. The answer may come before this returns.
+    pub fn send(&self, errand: Errand) {
         match self {
-            Self::Memory(store) => store.send(&op, reply),
-            Self::Redis(store) => store.submit(op, reply),
+            Self::Memory(store) => store.send(errand),
+            Self::Redis(store) => store.submit(errand),
             #[cfg(test)]
-            Self::Simulated(link) => link.send(op, reply),
+            Self::Simulated(link) => link.send(errand),
         }
     }
 
     /// The same, for an answer that is awaited. The operation runs whether or not it is.
     pub fn submit(&self, op: Op) -> Pending {
-        let (reply, pending) = Pending::channel();
-        self.send(op, reply);
+        let (errand, pending) = Errand::awaited(op);
+        self.send(errand);
         pending
     }
 
@@ -54,6 +54,13 @@ impl Store {
         match self {
             Self::Redis(store) => store.check_process().map_err(|it| it.to_error(Some(key))),
             _ => Ok(()),
+        }
+    }
+
+    /// Tells whoever asked `question` what this client has to `state` of each of its keys.
+    pub fn answer(&self, question: &redis::Question, state: impl Fn(&Key) -> Option<Statement>) {
+        if let Self::Redis(store) = self {
+            store.answer(question, state);
         }
     }
 

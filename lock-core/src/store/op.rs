@@ -5,10 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::{Condition, Parting, Stored};
 use crate::key::Key;
+use crate::time::Time;
 use crate::{LockError, LockInfo, LockKind, WorkInfo};
 
 /// How often a lease may pass between callers of one process. Each hand-over takes the next token,
@@ -22,6 +21,7 @@ pub(crate) const PLACE_TTL: Duration = Duration::from_secs(4);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Owner(pub u64);
 
+#[derive(Clone)]
 pub(crate) struct Op {
     pub key: Key,
     pub kind: LockKind,
@@ -32,15 +32,22 @@ pub(crate) struct Op {
 impl Op {
     /// An operation on behalf of no holder.
     pub fn unowned(key: Key, action: Action) -> Self {
-        Self {
-            key,
-            kind: LockKind::Exclusive,
-            owner: Owner::default(),
+        key.op(LockKind::Exclusive, Owner::default(), action)
+    }
+}
+
+impl Key {
+    pub fn op(&self, kind: LockKind, owner: Owner, action: Action) -> Op {
+        Op {
+            key: self.clone(),
+            kind,
+            owner,
             action,
         }
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Action {
     Acquire(Acquire),
     /// Puts back a hold that the store has lost. `Done` only if the store has granted nothing
@@ -79,7 +86,7 @@ pub(crate) enum Action {
 
 impl Action {
     /// The store refuses it after this.
-    pub fn expires(&self) -> Option<Instant> {
+    pub fn expires(&self) -> Option<Time> {
         match self {
             Self::Acquire(Acquire { expires, .. }) | Self::Reclaim(Reclaim { expires, .. }) => {
                 Some(*expires)
@@ -105,6 +112,7 @@ impl Action {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Acquire {
     pub ttl: Duration,
     pub queueing: Queueing,
@@ -112,7 +120,7 @@ pub(crate) struct Acquire {
     pub under: Option<Owner>,
     pub condition: Option<Arc<Condition>>,
     /// The store refuses it after this, so a release sent later is sure to be the last word.
-    pub expires: Instant,
+    pub expires: Time,
 }
 
 /// What an acquire has to do with the store's queue. It never decides whether there is room.
@@ -132,13 +140,14 @@ impl Queueing {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Reclaim {
     pub ttl: Duration,
     pub count: u32,
     /// The hold's latest token. Every later grant gets a higher one.
     pub token: i64,
     /// As [`Acquire::expires`].
-    pub expires: Instant,
+    pub expires: Time,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,6 +156,7 @@ pub(crate) enum Detail {
     Holders,
 }
 
+#[derive(Clone)]
 pub(crate) struct Found {
     pub info: LockInfo,
     /// The channels on which the holders' clients listen.
@@ -207,6 +217,8 @@ pub(crate) struct Answer {
     pub result: Result<Outcome, Fault>,
     /// A copy of the operation may have taken effect unseen, or may yet.
     pub uncertain: bool,
+    /// When it had come. A batch's answers share one reading of the clock.
+    pub at: Time,
 }
 
 #[derive(Clone, Debug)]

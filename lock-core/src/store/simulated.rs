@@ -11,8 +11,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::memory::{ClientId, Server, Subscription};
-use super::{Action, Answer, Hint, HintSink, Op, Outcome, Reply};
+use super::{Action, Answer, Errand, Hint, HintSink, Op, Outcome};
 use crate::key::Key;
+use crate::time::Time;
 
 pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_millis(200);
 /// Some requests arrive long after their senders gave up on them.
@@ -75,7 +76,7 @@ impl Network {
 
     /// The server comes back empty, and each client notices within half of the `grace`.
     pub fn restart(&self, grace: Duration) {
-        self.server.lock().restart(Instant::now() + grace);
+        self.server.lock().restart(Time::now() + grace);
         for process in self.processes.lock().iter() {
             let delay = grace.mul_f64(self.random.lock().f64() / 2.0);
             process.hint_after(delay, Hint::Reconnected);
@@ -140,8 +141,8 @@ impl Process {
 }
 
 impl Link {
-    pub fn send(self: &Arc<Self>, op: Op, reply: Reply) {
-        let (link, op) = (Arc::clone(self), Arc::new(op));
+    pub fn send(self: &Arc<Self>, mut errand: Errand) {
+        let (link, op) = (Arc::clone(self), Arc::new(errand.op.clone()));
         tokio::spawn(Arc::clone(&self.process).run(async move {
             let repeated = link.network.happens(|it| it.repeated);
             let (sender, mut answers) = mpsc::unbounded_channel();
@@ -152,9 +153,9 @@ impl Link {
                 .await
                 .ok()
                 .flatten();
-            let mut answer = answer.unwrap_or_else(Answer::none);
+            let mut answer = answer.unwrap_or_else(|| Answer::none(Time::now()));
             answer.uncertain |= repeated;
-            reply.send(answer);
+            errand.answer(answer);
         }));
     }
 
@@ -165,7 +166,7 @@ impl Link {
     ) -> Option<()> {
         let network = &self.network;
         sleep(network.delay(&self.process)?).await;
-        let (now, mut hints) = (Instant::now(), Vec::new());
+        let (now, mut hints) = (Time::now(), Vec::new());
         let outcome = network
             .server
             .lock()
@@ -187,7 +188,13 @@ impl Link {
         };
         sleep(network.delay(&self.process)?).await;
         let result = Ok(outcome);
-        answers.send(Answer { result, uncertain }).ok()
+        answers
+            .send(Answer {
+                result,
+                uncertain,
+                at: Time::now(),
+            })
+            .ok()
     }
 
     pub fn subscribe(&self, key: &Key) -> Subscription {

@@ -4,13 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use tokio::time::Instant;
-
 use super::{ANSWERS, Engine};
-use crate::engine::queue::{Ask, Event};
+use crate::engine::queue::{Ask, Event, Route};
 use crate::engine::safety::Lease;
 use crate::engine::{Terms, Ungranted, Wait};
 use crate::key::Key;
+use crate::time::Time;
 use crate::{LockError, LossReason};
 
 /// A lease that has run out on arrival this often is too short for the network.
@@ -33,7 +32,7 @@ impl<'a> Acquire<'a> {
             ask: Ask {
                 terms,
                 wait,
-                ticket: None,
+                id: None,
                 joins: 0,
             },
             queued: false,
@@ -47,17 +46,23 @@ impl<'a> Acquire<'a> {
     }
 
     fn leave(&mut self) {
-        if let Some(ticket) = self.ask.ticket.filter(|_| std::mem::take(&mut self.queued)) {
-            self.engine.step(self.key, Event::Cancelled(ticket));
+        if let Some(id) = self.ask.id.filter(|_| std::mem::take(&mut self.queued)) {
+            self.engine.step(self.key, Event::Cancelled(id));
         }
     }
 
+    fn give_back(&self, lease: Arc<Lease>) {
+        lease.usage().mark_unused();
+        self.engine
+            .step(self.key, Event::Unlocked(lease, Route::Background));
+    }
+
     /// `None` if it is worth trying again.
-    fn accept(&mut self, lease: Arc<Lease>, now: Instant) -> Option<Result<Arc<Lease>, LockError>> {
+    fn accept(&mut self, lease: Arc<Lease>, now: Time) -> Option<Result<Arc<Lease>, LockError>> {
         if lease.check(now).is_ok() {
             return Some(Ok(lease));
         }
-        self.engine.release_unused(lease);
+        self.give_back(lease);
         self.late_grants += 1;
         let gives_up = self.late_grants == MAX_LATE_GRANTS || self.ask.wait.is_over(now);
         gives_up.then(|| Err(self.key.lost(LossReason::Expired)))
@@ -83,7 +88,7 @@ impl Future for Acquire<'_> {
             self.queued = progress.is_pending();
             match progress {
                 // A shutdown that began meanwhile may have missed this waiter.
-                Poll::Ready(Ok(lease)) if !self.is_admitted() => engine.release_unused(lease),
+                Poll::Ready(Ok(lease)) if !self.is_admitted() => self.give_back(lease),
                 Poll::Ready(Ok(lease)) => {
                     if let Some(result) = self.accept(lease, now) {
                         break result.map_err(Ungranted::from);

@@ -4,6 +4,7 @@
 //! key's queue take a step, unlocks, and only then sends, wakes and logs.
 
 mod acquire;
+mod amend;
 mod exit;
 mod nest;
 mod partial;
@@ -18,23 +19,23 @@ use std::cmp::Reverse;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
-
 use self::exit::Unflushed;
 pub(crate) use self::partial::Partial;
-pub(crate) use self::pin::{Ending, Level, Pinned, Pins};
+pub(crate) use self::pin::{Level, Pinned, Pins, end_pins};
 use self::reports::Throttles;
 use self::table::Table;
 use super::queue::{Context, Effect, Effects, Event, Queue, Route};
-use super::safety::{Lease, Owners, Request, Suspicion, Timing};
+use super::safety::{Lease, Owners, Suspicion};
+use super::timing::Timing;
 use crate::background::Background;
 use crate::clock::{Clock, Timers};
 use crate::key::Key;
 use crate::lifecycle::Lifecycle;
 use crate::settings::{MAX_LEASE, Settings};
-use crate::store::{Answer, Claimant, Hint, HintSink, Op, Owner, Receipt, Reply, Store};
+use crate::store::{Answer, Claimant, Errand, Hint, HintSink, Op, Owner, Receipt, Store};
+use crate::time::Time;
 use crate::{ClientStats, HeldLock, LossReason};
+use parking_lot::Mutex;
 
 thread_local! {
     /// Counts the answers taken in on this thread, so that a caller sees one that came at once.
@@ -89,7 +90,7 @@ impl Engine {
                 watchdog_timeout: parts.settings.watchdog_timeout,
                 response_timeout: parts.settings.response_timeout,
                 warn_after: parts.settings.warn_after.min(MAX_LEASE),
-                epoch: parts.clock.epoch,
+                epoch: parts.clock.now(),
             },
             id: parts.id,
             settings: parts.settings,
@@ -113,7 +114,16 @@ impl Engine {
         key: &Key,
         act: impl FnOnce(&mut Queue, &mut Context<'_>) -> T,
     ) -> T {
-        let now = self.clock.now();
+        self.with_queue_at(self.clock.now(), key, act)
+    }
+
+    /// `now` may be a little old, as it would be for a thread that is paused on its way here.
+    fn with_queue_at<T>(
+        self: &Arc<Self>,
+        now: Time,
+        key: &Key,
+        act: impl FnOnce(&mut Queue, &mut Context<'_>) -> T,
+    ) -> T {
         let mut effects = Effects::new();
         let mut shard = self.table.shard_of(key).lock();
         let result = shard.with_queue(key, self.moment(now), &mut effects, act);
@@ -124,7 +134,11 @@ impl Engine {
     }
 
     fn step(self: &Arc<Self>, key: &Key, event: Event) {
-        self.with_queue(key, |queue, cx| queue.step(event, cx));
+        self.step_at(self.clock.now(), key, event);
+    }
+
+    fn step_at(self: &Arc<Self>, now: Time, key: &Key, event: Event) {
+        self.with_queue_at(now, key, |queue, cx| queue.step(event, cx));
     }
 
     fn step_all(self: &Arc<Self>, event: impl Fn() -> Event) {
@@ -134,7 +148,7 @@ impl Engine {
         }
     }
 
-    fn moment(&self, now: Instant) -> table::Moment<'_> {
+    fn moment(&self, now: Time) -> table::Moment<'_> {
         table::Moment {
             now,
             timing: &self.timing,
@@ -143,7 +157,7 @@ impl Engine {
         }
     }
 
-    fn carry_out(self: &Arc<Self>, effects: &mut Effects, next_deadline: Option<Instant>) {
+    fn carry_out(self: &Arc<Self>, effects: &mut Effects, next_deadline: Option<Time>) {
         if let Some(at) = next_deadline {
             self.clock.set_alarm(at);
         }
@@ -151,11 +165,10 @@ impl Engine {
         let mut reports = Vec::new();
         for effect in effects.drain(..) {
             match effect {
-                Effect::Send(op, request, route) => self.send(op, request, route),
+                Effect::Send(op, receipt, route) => self.send(op, receipt, route),
                 Effect::Wake(waker) => waker.wake(),
                 Effect::Discard(waker) => drop(waker),
-                Effect::Tell(listener, verdict) => drop(listener.send(verdict)),
-                Effect::Ended(lease) => lease.ended.notify_waiters(),
+                Effect::Changed(lease) => lease.changed.notify_waiters(),
                 Effect::Subscribe(key, mut subscription) => {
                     let live = self.store.listen(&mut subscription, &key);
                     self.step(&key, Event::Subscribed(subscription, live));
@@ -172,17 +185,11 @@ impl Engine {
         }
     }
 
-    fn send(self: &Arc<Self>, op: Op, request: Request, route: Route) {
-        let receipt = Receipt {
-            key: op.key.clone(),
-            owner: op.owner,
-            serial: request.serial,
-            sent: request.sent,
-        };
-        let reply = Reply::to_claimant(Arc::<Self>::clone(self), receipt);
+    fn send(self: &Arc<Self>, op: Op, receipt: Receipt, route: Route) {
+        let errand = Errand::of_claimant(op, Arc::<Self>::clone(self), receipt);
         match route {
-            Route::Caller => self.store.send(op, reply),
-            Route::Background => self.background.enter(|| self.store.send(op, reply)),
+            Route::Caller => self.store.send(errand),
+            Route::Background => self.background.enter(|| self.store.send(errand)),
         }
     }
 
@@ -203,7 +210,7 @@ impl Engine {
             Hint::Released(key) => self.step(&key, Event::Released),
             Hint::Listening(key) => self.step(&key, Event::Missed),
             Hint::Forced(key) => self.step(&key, Event::Suspected(Suspicion::Forced)),
-            Hint::Asked(question) => self.answer(&question),
+            Hint::Asked(question) => self.store.answer(&question, |key| self.statement(key)),
             Hint::Reconnected => self.step_all(|| Event::Suspected(Suspicion::Forgotten)),
         }
     }
@@ -251,7 +258,7 @@ impl Engine {
     }
 }
 
-fn describe(lease: &Lease, waiters: usize, now: Instant) -> HeldLock {
+fn describe(lease: &Lease, waiters: usize, now: Time) -> HeldLock {
     HeldLock {
         key: lease.key.to_string(),
         kind: lease.kind,
@@ -263,21 +270,18 @@ fn describe(lease: &Lease, waiters: usize, now: Instant) -> HeldLock {
 }
 
 impl Claimant for Engine {
-    fn answered(self: Arc<Self>, receipt: Receipt, answer: Answer) {
+    fn answered(self: Arc<Self>, op: &Op, receipt: Receipt, answer: Answer) {
         ANSWERS.set(ANSWERS.get() + 1);
-        let request = Request {
-            serial: receipt.serial,
-            sent: receipt.sent,
-        };
-        self.step(
-            &receipt.key,
-            Event::Answered(receipt.owner, request, answer),
+        self.step_at(
+            answer.at,
+            &op.key,
+            Event::Answered(op.owner, receipt, answer),
         );
     }
 }
 
 impl Timers for Engine {
-    fn run_due(self: Arc<Self>, now: Instant) {
+    fn run_due(self: Arc<Self>, now: Time) {
         let (mut effects, mut next) = (Effects::new(), None);
         for shard in self.table.shards() {
             let mut shard = shard.lock();

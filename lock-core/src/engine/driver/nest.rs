@@ -39,7 +39,7 @@ struct TakenTurn(Option<Arc<Level>>);
 
 impl Drop for TakenTurn {
     fn drop(&mut self) {
-        self.0.take().inspect(|level| level.driver.turn.end());
+        self.0.take().inspect(|level| level.driver.turn().end());
     }
 }
 
@@ -57,7 +57,7 @@ impl Engine {
             return Ok(Box::pin(self.nest(held, terms, wait)).await?);
         }
         let lease = Acquire::new(self, key, terms, wait).await?;
-        let driven = Driven::new(Arc::clone(self), lease.record().token, None);
+        let driven = Driven::new(Arc::clone(self), lease.usage().token, None);
         Ok(Pinned::new(Level::first(lease, driven)))
     }
 
@@ -92,11 +92,9 @@ impl Engine {
         let driven = Driven::new(Arc::clone(self), above.token(), inside);
         let inner = Pinned::new(Level::reentry(above, driven));
         let level = inner.level();
-        level
-            .lease
-            .amend(|record| (record.count, record.altered) = (level.depth, true));
+        level.lease.usage().reenter(level.depth);
         self.store_count(&level.lease).await;
-        (level.lease).amend(|record| record.min_hold = record.min_hold.max(terms.min_hold));
+        level.lease.usage().keep_for(terms.min_hold);
         level.check()?;
         Ok(inner)
     }
@@ -109,7 +107,7 @@ impl Engine {
         wait: Wait,
     ) -> Result<Pinned, LockError> {
         let mut turn = self.take_turn(outer, terms, wait).await?;
-        outer.lease.amend(|record| record.altered = true);
+        outer.lease.usage().altered = true;
         let terms = Terms {
             under: Some(outer.lease.owner),
             ..terms.clone()
@@ -129,7 +127,7 @@ impl Engine {
         terms: &Terms,
         wait: Wait,
     ) -> Result<TakenTurn, LockError> {
-        let turn = &level.driver.turn;
+        let turn = level.driver.turn();
         let mut ended = pin!(turn.ended.notified());
         let mut warn_at = wait.suspicious_at();
         loop {

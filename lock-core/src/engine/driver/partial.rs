@@ -1,9 +1,11 @@
 //! Locks taken on the way to a set that may never be complete.
 
-use parking_lot::Mutex;
-use smallvec::SmallVec;
+use std::time::Duration;
 
-use super::{Ending, Pinned, Pins};
+use parking_lot::Mutex;
+
+use super::{Pinned, Pins};
+use crate::engine::terms::EarlierLocks;
 
 /// The caller owns it, and its waiter points to it, so that the locks can be given back if that
 /// waiter is evicted.
@@ -27,17 +29,20 @@ impl Partial {
         std::mem::take(&mut self.0.lock())
     }
 
-    pub fn give_back(&self) -> SmallVec<[Option<Ending>; 1]> {
-        self.take_unused().map(Pinned::end).collect()
+    /// The locks never guarded any work, so their `min_hold` does not apply.
+    pub fn take_unused(&self) -> Pins {
+        let pins = self.take();
+        for level in pins.iter().map(Pinned::level).filter(|it| it.depth == 1) {
+            level.lease.usage().min_hold = Duration::ZERO;
+        }
+        pins
     }
+}
 
+impl EarlierLocks for Partial {
     /// Releases the locks in the background.
-    pub(super) fn abandon(&self) {
-        self.take_unused().for_each(drop);
-    }
-
-    fn take_unused(&self) -> impl Iterator<Item = Pinned> {
-        self.take().into_iter().inspect(Pinned::waive_min_hold)
+    fn abandon(&self) {
+        drop(self.take_unused());
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::background::report;
 use crate::engine::queue::Report;
-use crate::signals::Throttle;
+use crate::signals::{Renewal, Throttle};
 
 #[derive(Default)]
 pub(super) struct Throttles {
@@ -33,7 +33,7 @@ impl Engine {
             }
             Report::Checked(lease, renewal, fault) => {
                 lease.label.renewal_ended(renewal);
-                if let Some(fault) = fault {
+                if let (Renewal::Unknown, Some(fault)) = (renewal, fault) {
                     warn!(self.log.renewals, "a lock's renewal failed; retrying",
                         key = %lease.key, cause = %fault.cause);
                 }

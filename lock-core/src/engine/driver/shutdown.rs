@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::{Engine, describe};
 use crate::background::sleep_until;
 use crate::engine::queue::Event;
 use crate::engine::safety::Lease;
 use crate::settings::MAX_LEASE;
+use crate::time::Time;
 use crate::{LossReason, ShutdownReport};
 
 const POLL: Duration = Duration::from_millis(5);
@@ -34,7 +33,7 @@ impl Engine {
         self.step_all(|| Event::Review);
 
         // A key is released only when its guard goes, since until then its work may be running.
-        let has_guard = |lease: &Arc<Lease>| lease.record().count > 0;
+        let has_guard = |lease: &Arc<Lease>| lease.usage().count > 0;
         wait_while(|| told.iter().any(has_guard), WIND_DOWN).await;
         let releasing = || self.table.any(|queue| queue.is_busy());
         wait_while(releasing, self.settings.response_timeout).await;
@@ -56,8 +55,8 @@ impl Engine {
 }
 
 async fn wait_while(condition: impl Fn() -> bool, limit: Duration) {
-    let deadline = Instant::now() + limit;
-    while condition() && Instant::now() < deadline {
-        sleep_until(deadline.min(Instant::now() + POLL)).await;
+    let deadline = Time::now() + limit;
+    while condition() && Time::now() < deadline {
+        sleep_until(deadline.min(Time::now() + POLL)).await;
     }
 }

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::WorkInfo;
 use crate::engine::safety::Lease;
 use crate::key::Key;
-use crate::store::{Statement, Store, redis};
+use crate::store::Statement;
 
 impl Engine {
     /// `None` unless this client holds `key`.
@@ -17,7 +17,7 @@ impl Engine {
                     age: cx.now - lease.since,
                     label: lease.label.as_str().to_owned(),
                     call_site: lease.caller.site.to_string(),
-                    fencing_token: lease.record().token,
+                    fencing_token: lease.usage().token,
                 };
                 (format!("{}:{}", self.id, lease.owner.0), work)
             };
@@ -29,11 +29,5 @@ impl Engine {
                 is_listening: queue.is_subscribed(),
             })
         })
-    }
-
-    pub(super) fn answer(self: &Arc<Self>, question: &redis::Question) {
-        if let Store::Redis(store) = &self.store {
-            store.answer(question, |key| self.statement(key));
-        }
     }
 }

@@ -1,12 +1,13 @@
 //! The keys that this client holds or waits for, in shards so that threads seldom meet.
 
+use crate::engine::queue::{Context, Deadline, Deadlines, Effects, Event, Queue};
+use crate::engine::safety::Owners;
+use crate::engine::timing::Timing;
+use crate::key::Key;
+use crate::store::Serial;
+use crate::time::Time;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
-use tokio::time::Instant;
-
-use crate::engine::queue::{Context, Deadlines, Effects, Event, Queue, Ticket};
-use crate::engine::safety::{Owners, Timing};
-use crate::key::Key;
 
 const SHARDS: u64 = 31;
 const SPARE_QUEUES: usize = 8;
@@ -25,13 +26,13 @@ pub(super) struct Shard {
     #[expect(clippy::vec_box)]
     spare: Vec<Box<Queue>>,
     deadlines: Deadlines,
-    last_ticket: Ticket,
+    last_serial: Serial,
     random: fastrand::Rng,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Moment<'a> {
-    pub now: Instant,
+    pub now: Time,
     pub timing: &'a Timing,
     pub owners: &'a Owners,
     pub shutting_down: bool,
@@ -44,7 +45,7 @@ impl Table {
             queues: HashTable::new(),
             spare: Vec::new(),
             deadlines: Deadlines::default(),
-            last_ticket: Ticket::default(),
+            last_serial: Serial::default(),
             random: random.fork(),
         };
         Self((0..SHARDS).map(shard).map(Mutex::new).map(Padded).collect())
@@ -84,7 +85,7 @@ impl Shard {
             timing: moment.timing,
             shutting_down: moment.shutting_down,
             owners: moment.owners,
-            last_ticket: &mut self.last_ticket,
+            last_serial: &mut self.last_serial,
             random: &mut self.random,
             deadlines: &mut self.deadlines,
             effects,
@@ -113,12 +114,16 @@ impl Shard {
                 queues.shrink_to(2 * queues.len(), |it| it.key.hash_code());
             }
         }
+        (self.deadlines).tidy(|it| queue_of(&self.queues, it).is_some());
         result
     }
 
     pub fn run_due(&mut self, moment: Moment<'_>, effects: &mut Effects) {
         for _ in 0..DEADLINES_AT_ONCE {
-            let Some((key, timer)) = self.deadlines.pop_due(moment.now) else {
+            let queue_of = |deadline| queue_of(&self.queues, deadline);
+            let due = (self.deadlines).pop_due(moment.now, |it| queue_of(it).is_some());
+            let Some((key, timer)) = due.and_then(|it| Some((queue_of(it)?.key.clone(), it.timer)))
+            else {
                 return;
             };
             self.with_queue(&key, moment, effects, |queue, cx| {
@@ -127,11 +132,22 @@ impl Shard {
         }
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Time> {
         self.deadlines.next()
     }
 
     pub fn keys(&self) -> Vec<Key> {
         self.queues.iter().map(|queue| queue.key.clone()).collect()
     }
+}
+
+/// The queue that has an alarm set to `deadline`, if one still has.
+fn queue_of(queues: &HashTable<Box<Queue>>, deadline: Deadline) -> Option<&Queue> {
+    let Deadline {
+        at,
+        key_hash,
+        timer,
+    } = deadline;
+    let has_it = |it: &Queue| it.key.hash_code() == key_hash && it.alarm(timer) == Some(at);
+    queues.find(key_hash, |it| has_it(it)).map(Box::as_ref)
 }

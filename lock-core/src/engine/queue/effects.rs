@@ -4,37 +4,30 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-use tokio::sync::oneshot;
-use tokio::time::Instant;
-
-use super::{Deadlines, Ticket, Timer};
+use super::{Deadlines, Timer};
 use crate::LossReason;
-use crate::engine::safety::{Lease, Owners, Request, Suspicion, Timing};
-use crate::engine::{Caller, Partial};
+use crate::engine::safety::{Lease, Owners, Request, Suspicion};
+use crate::engine::terms::{Caller, EarlierLocks};
+use crate::engine::timing::Timing;
 use crate::key::Key;
 use crate::signals::Renewal;
-use crate::store::{Answer, Fault, Op, Owner, Subscription};
-
-/// Hears whether the lock was still held when a release or a check had ended.
-pub(crate) type Listener = oneshot::Sender<Result<(), LossReason>>;
+use crate::store::{Answer, Fault, Op, Owner, Receipt, Serial, Subscription};
+use crate::time::Time;
+use smallvec::SmallVec;
 
 /// All that can happen to a queue, but for the poll of a waiter.
 pub(crate) enum Event {
     /// The waiter's future was dropped.
-    Cancelled(Ticket),
+    Cancelled(Serial),
     /// The lease's last level has ended.
-    Unlocked(Arc<Lease>, Option<Listener>),
+    Unlocked(Arc<Lease>, Route),
     /// Nobody waits for this lease's release any more.
     Unawaited(Arc<Lease>),
     /// A holder wants the store asked whether it still has the hold.
-    Verify(Owner, Listener),
-    Extended {
-        owner: Owner,
-        sent: Instant,
-        length: Duration,
-    },
-    Answered(Owner, Request, Answer),
+    Verify(Arc<Lease>),
+    /// The store has extended a fixed lease to this length, on a request that was sent then.
+    Extended(Owner, Time, Duration),
+    Answered(Owner, Receipt, Answer),
     Timeout(Timer),
     /// The result of [`Effect::Subscribe`], and whether messages can be expected.
     Subscribed(Box<Subscription>, bool),
@@ -50,25 +43,24 @@ pub(crate) enum Event {
 
 /// What the driver must do, once it has unlocked the table.
 pub(crate) enum Effect {
-    Send(Op, Request, Route),
+    Send(Op, Receipt, Route),
     Wake(Waker),
     /// Dropping a waker runs foreign code too.
     Discard(Waker),
-    Tell(Listener, Result<(), LossReason>),
-    /// Wakes those who wait for the end of this lease.
-    Ended(Arc<Lease>),
+    /// Wakes those who watch this lease.
+    Changed(Arc<Lease>),
     /// Makes or renews the subscription, and brings it back as [`Event::Subscribed`].
     Subscribe(Key, Box<Subscription>),
     Unsubscribe(Box<Subscription>),
     /// Releases the earlier locks of an evicted waiter's set.
-    GiveBack(Weak<Partial>),
+    GiveBack(Weak<dyn EarlierLocks>),
     /// The number of releases that nobody awaits has changed by this much.
     Pending(isize),
     Report(Report),
 }
 
 /// Which runtime carries a request.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Route {
     /// That of the caller, who waits for the answer.
     Caller,
@@ -92,21 +84,37 @@ pub(crate) type Effects = SmallVec<[Effect; 4]>;
 
 /// All that a step may read or write outside its queue.
 pub(crate) struct Context<'a> {
-    pub now: Instant,
+    pub now: Time,
     pub timing: &'a Timing,
     /// During a shutdown, nothing is handed over.
     pub shutting_down: bool,
     pub owners: &'a Owners,
-    pub last_ticket: &'a mut Ticket,
+    pub last_serial: &'a mut Serial,
     pub random: &'a mut fastrand::Rng,
     pub deadlines: &'a mut Deadlines,
     pub effects: &'a mut Effects,
 }
 
 impl Context<'_> {
-    pub(super) fn next_ticket(&mut self) -> Ticket {
-        self.last_ticket.0 += 1;
-        *self.last_ticket
+    pub(super) fn next_serial(&mut self) -> Serial {
+        self.last_serial.0 += 1;
+        *self.last_serial
+    }
+
+    pub(super) fn request(&mut self) -> Request {
+        Request {
+            serial: self.next_serial(),
+            sent: self.now,
+        }
+    }
+
+    /// For any request but a waiter's.
+    pub(super) fn send(&mut self, op: Op, request: Request, route: Route) {
+        let receipt = Receipt {
+            request: request.serial,
+            waiter: Serial::default(),
+        };
+        self.effects.push(Effect::Send(op, receipt, route));
     }
 
     pub(super) fn report(&mut self, report: Report) {
@@ -114,7 +122,7 @@ impl Context<'_> {
     }
 
     /// About `pause` from now, so that clients don't ask in step.
-    pub(super) fn after_about(&mut self, pause: Duration) -> Instant {
+    pub(super) fn after_about(&mut self, pause: Duration) -> Time {
         self.now + pause.mul_f64(0.75 + self.random.f64() / 2.0)
     }
 }

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::pace::{Latest, RECHECK};
-use super::policy::{Places, Policy, Shares};
+use super::policy::{Places, Policy, Rivals, Shares};
 use super::waiter::{State, Waiter};
-use super::{Context, Party, Queue, Ticket};
-use crate::engine::Ungranted;
-use crate::engine::safety::Claim;
-use crate::store::{Fault, Outcome, PLACE_TTL, Queueing, Stored};
+use super::{Context, Effect, Party, Queue, Route, Timer};
+use crate::engine::safety::{Claim, Heard, Request};
+use crate::engine::terms::Ungranted;
+use crate::store::{Answer, Fault, Outcome, PLACE_TTL, Queueing, Receipt, Serial, Stored};
+use crate::time::Time;
 use crate::{LockError, LockKind, LossReason};
+
+/// Where messages can't be sent, rivals poll. A lock that has local waiters leaves them this many turns.
+const UNHEARD_RIVALS: u32 = 3;
 
 /// What a waiter with no request in flight should do.
 pub(super) enum Plan {
     Ask(Purpose),
-    Sleep(Option<Instant>),
+    Sleep(Option<Time>),
     Fail(LockError),
 }
 
@@ -32,14 +34,14 @@ pub(super) enum Purpose {
 }
 
 impl Queue {
-    pub(super) fn plan(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> Plan {
+    pub(super) fn plan(&mut self, id: Serial, cx: &mut Context<'_>) -> Plan {
         let now = cx.now;
-        let waiter = self.waiters.get(ticket).expect("the waiter has joined");
+        let waiter = self.waiters.get(id).expect("the waiter has joined");
         let (wait, kind) = (waiter.wait, waiter.terms.kind);
         if waiter.is_on_last_try(now) {
-            let plan = self.last_try(ticket, waiter, now);
+            let plan = self.last_try(id, waiter, now);
             if let Plan::Sleep(_) = plan {
-                self.contention(now).overdue.push(ticket);
+                self.contention(now).overdue.push(id);
             }
             return plan;
         }
@@ -49,11 +51,11 @@ impl Queue {
         {
             return Plan::Fail(fault.to_error(Some(&self.key)));
         }
-        match self.next_ask(ticket, waiter, now) {
+        match self.next_ask(id, waiter, now) {
             Some((at, purpose)) if at <= now => Plan::Ask(purpose),
             next => {
                 if next.is_some() {
-                    self.listen_for_turns(ticket, cx);
+                    self.listen_for_turns(id, cx);
                 }
                 Plan::Sleep(next.map(|(at, _)| at).into_iter().chain(wait.until).min())
             }
@@ -61,20 +63,13 @@ impl Queue {
     }
 
     /// When a queued waiter should ask, unless something happens sooner.
-    fn next_ask(
-        &self,
-        ticket: Ticket,
-        waiter: &Waiter,
-        now: Instant,
-    ) -> Option<(Instant, Purpose)> {
+    fn next_ask(&self, id: Serial, waiter: &Waiter, now: Time) -> Option<(Time, Purpose)> {
         let kind = waiter.terms.kind;
-        let first = self.line.first_key() == Some(ticket);
-        let in_turn = first && self.has_room_to_ask(ticket, kind, now);
+        let first = self.line.first_key() == Some(id);
+        let in_turn = first && self.has_room_to_ask(id, waiter, now);
         let keeps_place = Policy::of(kind).places == Places::Each
-            || self.claim_of(ticket).is_some_and(Claim::may_be_known)
-            || (first
-                && (in_turn || self.is_behind_company(kind))
-                && self.wants_place(ticket, waiter));
+            || waiter.may_be_known()
+            || (first && (in_turn || self.is_behind_company(kind)) && self.wants_place(id, waiter));
 
         let turn = || {
             (
@@ -85,23 +80,21 @@ impl Queue {
         let place = (waiter.place_due.max(now), Purpose::Place);
         let asks = [in_turn.then(turn), keeps_place.then_some(place)];
         let (at, purpose) = asks.into_iter().flatten().min()?;
-        Some((
-            self.next_turn(ticket, waiter).map_or(at, |it| it.max(at)),
-            purpose,
-        ))
+        Some((self.next_turn(waiter).map_or(at, |it| it.max(at)), purpose))
     }
 
     /// One of a party does not wait for the answer to a release, or a rival would have the seat.
-    fn has_room_to_ask(&self, ticket: Ticket, kind: LockKind, now: Instant) -> bool {
-        let staying = self.holding.and(self.asking);
+    fn has_room_to_ask(&self, id: Serial, waiter: &Waiter, now: Time) -> bool {
+        let (kind, staying) = (waiter.terms.kind, self.holding.and(self.asking));
         staying.and(self.leaving).has_room_for(kind)
-            || staying.has_room_for(kind) && self.is_in_party(ticket, now)
+            || staying.has_room_for(kind) && self.is_in_party(id, waiter, now)
     }
 
     /// Until when the waiter lets other processes go first. One with a place has its turn already.
-    fn next_turn(&self, ticket: Ticket, waiter: &Waiter) -> Option<Instant> {
+    fn next_turn(&self, waiter: &Waiter) -> Option<Time> {
         let turn = self.contention.as_ref()?.turns.next()?;
-        (Policy::of(waiter.terms.kind).takes_turns && !self.has_place(ticket)).then_some(turn)
+        let has_rivals = Policy::of(waiter.terms.kind).rivals != Rivals::Nobody;
+        (has_rivals && waiter.place_until.is_none()).then_some(turn)
     }
 
     /// Whether local holders keep `kind` out, while holders in other processes could join them.
@@ -109,17 +102,17 @@ impl Queue {
         self.holding.is_shared() && !self.holding.is_open_to(kind)
     }
 
-    fn wants_place(&self, ticket: Ticket, waiter: &Waiter) -> bool {
+    fn wants_place(&self, id: Serial, waiter: &Waiter) -> bool {
         let kind = waiter.terms.kind;
         match Policy::of(kind).places {
             Places::Each => true,
-            Places::First => self.asking.total() == 0 && self.line.first_key() == Some(ticket),
+            Places::First => self.asking.total() == 0 && self.line.first_key() == Some(id),
             Places::AmongOtherKinds => waiter.met_other_kind || self.is_behind_company(kind),
         }
     }
 
     /// Unless a local holder is the answer, only the store can tell `Busy` from `Unavailable`.
-    fn last_try(&self, ticket: Ticket, waiter: &Waiter, now: Instant) -> Plan {
+    fn last_try(&self, id: Serial, waiter: &Waiter, now: Time) -> Plan {
         let kind = waiter.terms.kind;
         let busy = |retry_after| Plan::Fail(LockError::busy(&self.key, retry_after));
         // One who joins a hold is in nobody's way, and waits for nobody.
@@ -134,7 +127,7 @@ impl Queue {
             return busy(None);
         }
         match self.pace().map(|pace| &pace.latest) {
-            Some(Latest::Failing { stamp, fault, .. }) if *stamp > ticket => {
+            Some(Latest::Failing { serial, fault, .. }) if *serial > id => {
                 return Plan::Fail(fault.to_error(Some(&self.key)));
             }
             Some(&Latest::Refused {
@@ -142,7 +135,7 @@ impl Queue {
                 sent,
                 at,
                 ttl,
-            }) if queues && refused == kind && sent > ticket && waiter.wait.is_over(at) => {
+            }) if queues && refused == kind && sent > id && waiter.wait.is_over(at) => {
                 return busy(Some(ttl));
             }
             Some(&Latest::Recovering { until }) if now < until => return Plan::Sleep(Some(until)),
@@ -150,7 +143,7 @@ impl Queue {
         }
         let may_share =
             self.asking.total() > 0 && self.pace().is_some_and(|it| it.next_ask(now) > now);
-        match queues && (!self.has_room_to_ask(ticket, kind, now) || may_share) {
+        match queues && (!self.has_room_to_ask(id, waiter, now) || may_share) {
             true => Plan::Sleep(None),
             false => Plan::Ask(Purpose::LastTry),
         }
@@ -158,56 +151,75 @@ impl Queue {
 
     /// Wakes the first in line if it should ask, or else sets its alarm for when it should.
     pub(super) fn schedule_first(&mut self, cx: &mut Context<'_>) {
-        let Some(ticket) = self.line.first_key() else {
+        let Some(id) = self.line.first_key() else {
             return;
         };
-        let waiter = self.waiters.get(ticket).expect("the line has only waiters");
+        let waiter = self.waiters.get(id).expect("the line has only waiters");
         if let State::Queued = waiter.state
             && !waiter.is_on_last_try(cx.now)
-            && let Some((at, _)) = self.next_ask(ticket, waiter, cx.now)
+            && let Some((at, _)) = self.next_ask(id, waiter, cx.now)
         {
             if at <= cx.now {
-                return self.wake(ticket, cx);
+                return self.wake(id, cx);
             }
-            self.listen_for_turns(ticket, cx);
-            self.set_alarm(ticket, at, cx);
+            self.listen_for_turns(id, cx);
+            self.set_alarm(id, at, cx);
         }
     }
 
     /// Turns are counted in messages, so a waiter that lets others go first needs them.
-    fn listen_for_turns(&mut self, ticket: Ticket, cx: &mut Context<'_>) {
-        let turn = (self.waiters.get(ticket)).and_then(|it| self.next_turn(ticket, it));
+    fn listen_for_turns(&mut self, id: Serial, cx: &mut Context<'_>) {
+        let turn = (self.waiters.get(id)).and_then(|it| self.next_turn(it));
         if turn.is_some_and(|at| at > cx.now) && !self.is_subscribed() {
             self.subscribe(cx);
         }
     }
 
-    pub(super) fn ask(&mut self, ticket: Ticket, purpose: Purpose, cx: &mut Context<'_>) {
-        let waiter = self.waiters.get(ticket).expect("the waiter has joined");
-        let queueing = match purpose {
-            Purpose::Turn if self.is_in_party(ticket, cx.now) => Queueing::Passes,
-            Purpose::Turn | Purpose::Place if self.wants_place(ticket, waiter) => Queueing::Joins,
+    pub(super) fn ask(&mut self, id: Serial, purpose: Purpose, cx: &mut Context<'_>) {
+        let waiter = self.waiters.get(id).expect("the waiter has joined");
+        let mut queueing = match purpose {
+            Purpose::Turn if self.is_in_party(id, waiter, cx.now) => Queueing::Passes,
+            Purpose::Turn | Purpose::Place if self.wants_place(id, waiter) => Queueing::Joins,
             _ => Queueing::StaysOut,
         };
-        self.waiter(ticket).queueing = queueing;
         if let Some(party) = self.party().filter(|_| queueing == Queueing::Passes) {
             party.seats -= 1;
         }
-        if queueing.takes_place() || self.claim_of(ticket).is_some_and(Claim::may_be_known) {
-            self.waiter(ticket).place_due = cx.now + PLACE_TTL / 3;
+        if let Some(contention) = self
+            .contention
+            .as_mut()
+            .filter(|_| purpose != Purpose::Place)
+        {
+            contention.pace.spend(cx.now);
         }
         let state = match purpose {
             Purpose::Place => State::TakingPlace,
-            Purpose::Turn | Purpose::LastTry => {
-                if let Some(contention) = &mut self.contention {
-                    contention.pace.spend(cx.now);
-                }
-                let (stamp, news) = (cx.next_ticket(), self.news);
-                State::Asking { stamp, news }
-            }
+            Purpose::Turn | Purpose::LastTry => State::Asking { news: self.news },
         };
-        self.set_state(ticket, state);
-        self.send_acquire(ticket, cx);
+        self.set_state(id, state);
+
+        let is_alone = self.waiters.len() == 1 && self.owners.is_empty();
+        let waiter = self.waiters.get_mut(id).expect("the waiter has joined");
+        waiter.queueing = queueing;
+        if queueing.takes_place() || waiter.may_be_known() {
+            waiter.place_due = cx.now + PLACE_TTL / 3;
+        }
+        if waiter.place_until.is_some() {
+            queueing = queueing.max(Queueing::Joins);
+        }
+        let (request, terms, timing) = (cx.request(), &waiter.terms, cx.timing);
+        waiter.place_until = queueing
+            .takes_place()
+            .then(|| request.expires(timing) + PLACE_TTL);
+        let claim =
+            (waiter.claim).get_or_insert_with(|| Claim::new(terms, is_alone, cx.owners, timing));
+        let action = claim.ask(request, terms, queueing, timing);
+        let receipt = Receipt {
+            request: request.serial,
+            waiter: id,
+        };
+        let op = self.key.op(terms.kind, claim.owner(), action);
+        cx.effects.push(Effect::Send(op, receipt, Route::Caller));
     }
 
     fn party(&mut self) -> Option<&mut Party> {
@@ -225,28 +237,41 @@ impl Queue {
         }
     }
 
-    fn is_in_party(&self, ticket: Ticket, now: Instant) -> bool {
+    fn is_in_party(&self, id: Serial, waiter: &Waiter, now: Time) -> bool {
         let party = self.contention.as_ref().and_then(|it| it.party.as_ref());
-        party
-            .zip(self.waiters.get(ticket))
-            .is_some_and(|(party, waiter)| {
-                waiter.terms.kind == party.kind
-                    && ticket < party.came_before
-                    && now < party.until
-                    && party.seats > 0
-            })
+        party.is_some_and(|party| {
+            waiter.terms.kind == party.kind
+                && id < party.came_before
+                && now < party.until
+                && party.seats > 0
+        })
     }
 
-    /// The store has not granted the request that `ticket`'s waiter sent at `sent`.
-    pub(super) fn not_granted(
+    /// Takes in the answer to a waiter's acquire, if it still waits for that.
+    pub(super) fn answered(
         &mut self,
-        ticket: Ticket,
+        id: Serial,
+        request: Serial,
+        answer: Answer,
+        cx: &mut Context<'_>,
+    ) {
+        let claim = self.waiters.get_mut(id).and_then(|it| it.claim.as_mut());
+        match claim.and_then(|it| it.answered(request, answer, cx.timing)) {
+            Some(Heard::Granted(grant)) => self.granted(id, grant, cx),
+            Some(Heard::NotGranted(result, request)) => self.not_granted(id, result, request, cx),
+            None => {}
+        }
+    }
+
+    fn not_granted(
+        &mut self,
+        id: Serial,
         result: Result<Outcome, Fault>,
-        sent: Instant,
+        request: Request,
         cx: &mut Context<'_>,
     ) {
         let now = cx.now;
-        let asked = self.set_state(ticket, State::Queued);
+        let asked = self.set_state(id, State::Queued);
         let retry_at = match result {
             Ok(Outcome::Recovering { remaining }) => {
                 let until = now + remaining;
@@ -261,47 +286,44 @@ impl Queue {
             }
             Ok(Outcome::NotParked) => {
                 let loss = self.key.lost(LossReason::Expired);
-                self.set_state(ticket, State::Ended(loss.into()));
+                self.set_state(id, State::Ended(loss.into()));
                 None
             }
             Ok(refusal) => {
-                self.refused(ticket, &asked, refusal, cx);
+                self.refused(id, &asked, request.serial, refusal, cx);
                 None
             }
             Err(fault) if fault.is_transient() => {
-                let pause = self.note_failure(fault, sent, cx);
-                let is_first = self.line.first_key() == Some(ticket);
+                let pause = self.note_failure(fault, request.sent, cx);
+                let is_first = self.line.first_key() == Some(id);
                 if is_first && self.contention(now).pace.long_outage(None).is_some() {
                     self.wake_all(cx);
                 }
                 Some(cx.after_about(pause))
             }
             Err(fault) => {
-                self.set_state(ticket, State::Ended(fault.to_error(Some(&self.key)).into()));
+                self.set_state(id, State::Ended(fault.to_error(Some(&self.key)).into()));
                 None
             }
         };
         if let Some(at) = retry_at {
             self.contention(now).pace.pause_until(at);
-            self.waiter(ticket).place_due = at;
+            self.waiter(id).place_due = at;
         }
-        self.wake(ticket, cx);
+        self.wake(id, cx);
         self.wake_overdue(cx);
     }
 
     /// Gives `record` to all in line who look for one, the asker among them.
     fn share(&mut self, record: &Arc<Stored>, cx: &mut Context<'_>) {
-        for ticket in self.line.keys() {
-            let waiter = self.waiter(ticket);
+        for id in self.line.keys() {
+            let waiter = self.waiter(id);
             let condition = waiter.terms.condition.as_ref();
             if matches!(waiter.state, State::Queued)
                 && condition.is_some_and(|it| it.accepts(record))
             {
-                self.set_state(
-                    ticket,
-                    State::Ended(Ungranted::Recorded(Arc::clone(record))),
-                );
-                self.wake(ticket, cx);
+                self.set_state(id, State::Ended(Ungranted::Recorded(Arc::clone(record))));
+                self.wake(id, cx);
             }
         }
         if let Some(contention) = &mut self.contention {
@@ -310,16 +332,30 @@ impl Queue {
         }
     }
 
-    fn refused(&mut self, ticket: Ticket, asked: &State, refusal: Outcome, cx: &mut Context<'_>) {
+    fn refused(
+        &mut self,
+        id: Serial,
+        asked: &State,
+        sent: Serial,
+        refusal: Outcome,
+        cx: &mut Context<'_>,
+    ) {
         let now = cx.now;
         let ttl = match refusal {
             Outcome::Refused { ttl } => ttl,
             Outcome::OtherKind { ttl } => {
-                self.waiter(ticket).met_other_kind = true;
+                self.waiter(id).met_other_kind = true;
                 ttl
             }
             Outcome::NotFirst { first } => {
-                if let Some(first) = self.claims.get(first).and_then(|it| it.waiter) {
+                let is_first =
+                    |it: &Waiter| it.claim.as_ref().is_some_and(|it| it.owner() == first);
+                let first = self
+                    .waiters
+                    .iter()
+                    .find(|(_, it)| is_first(it))
+                    .map(|it| it.0);
+                if let Some(first) = first {
                     self.waiter(first).place_due = now;
                     self.wake(first, cx);
                 }
@@ -327,25 +363,25 @@ impl Queue {
             }
             _ => RECHECK,
         };
-        let waiter = self.waiter(ticket);
+        let waiter = self.waiter(id);
         let kind = waiter.terms.kind;
         let over = waiter.is_on_last_try(now);
         // A key lives through its last millisecond.
         let retry_at = (cx.after_about(RECHECK)).min(now + ttl + Duration::from_millis(1));
         // The key may have come free since, and another's refusal would not speak for its place.
-        let outdated = matches!(*asked, State::Asking { news, .. } if news != self.news);
+        let outdated = matches!(*asked, State::Asking { news } if news != self.news);
         if outdated {
-            self.waiter(ticket).place_due = now;
+            self.waiter(id).place_due = now;
         }
         let pace = &mut self.contention(now).pace;
         pace.succeeded();
         match *asked {
-            State::Asking { stamp, .. } => {
+            State::Asking { .. } => {
                 pace.pause_until(retry_at);
                 pace.earn(outdated.into());
                 pace.latest = Latest::Refused {
                     kind,
-                    sent: stamp,
+                    sent,
                     at: now,
                     ttl,
                 };
@@ -354,10 +390,10 @@ impl Queue {
         }
         if over {
             self.set_state(
-                ticket,
+                id,
                 State::Ended(LockError::busy(&self.key, Some(ttl)).into()),
             );
-        } else if self.line.first_key() == Some(ticket) {
+        } else if self.line.first_key() == Some(id) {
             self.subscribe(cx);
         }
     }
@@ -366,38 +402,73 @@ impl Queue {
     pub(super) fn note_failure(
         &mut self,
         fault: Fault,
-        sent: Instant,
+        sent: Time,
         cx: &mut Context<'_>,
     ) -> Duration {
-        let stamp = cx.next_ticket();
+        let serial = cx.next_serial();
         self.contention(cx.now)
             .pace
-            .failed(fault, sent, cx.now, stamp)
+            .failed(fault, sent, cx.now, serial)
     }
 
-    /// The store has granted the lock to `ticket`'s waiter.
-    pub(super) fn note_grant(&mut self, ticket: Ticket, cx: &mut Context<'_>) {
-        let waiter = self.waiter(ticket);
-        let (kind, queueing) = (waiter.terms.kind, waiter.queueing);
-        let Some(contention) = &mut self.contention else {
+    /// The store has granted the lock to waiter `id`.
+    pub(super) fn note_grant(&mut self, id: Serial, cx: &mut Context<'_>) {
+        let (Some(contention), Some(waiter)) = (&mut self.contention, self.waiters.get(id)) else {
             return;
         };
-        if let (Shares::Party(length), Queueing::Joins) = (Policy::of(kind).shares, queueing) {
+        let kind = waiter.terms.kind;
+        let policy = Policy::of(kind);
+        if let (Shares::Party(length, seats), Queueing::Joins) = (policy.shares, waiter.queueing) {
             contention.party = Some(Party {
                 kind,
-                came_before: cx.next_ticket(),
+                came_before: cx.next_serial(),
                 until: cx.now + length,
-                seats: if kind == LockKind::Read { u32::MAX } else { 0 },
+                seats,
             });
         }
         contention.turns.granted();
-        contention.pace.latest = Latest::Answered;
-        match kind {
-            LockKind::Read => contention.pace.earn(u32::MAX),
-            LockKind::Semaphore(_) => contention.pace.earn(2),
-            _ => contention.pace.pause_until(cx.now + RECHECK),
-        }
+        contention.pace.granted(policy.credits, cx.now);
         self.wake_overdue(cx);
+    }
+
+    /// Lets the `listeners` of a release have their turns. It was sent at `sent`, when `heard` other
+    /// releases had been heard of.
+    pub(super) fn yield_to(
+        &mut self,
+        listeners: Option<u32>,
+        kind: LockKind,
+        heard: u32,
+        sent: Time,
+        cx: &mut Context<'_>,
+    ) {
+        let unheard = if self.line.is_empty() {
+            0
+        } else {
+            UNHEARD_RIVALS
+        };
+        let (listeners, own) = (listeners.unwrap_or(unheard), self.is_subscribed().into());
+        let rivals = match Policy::of(kind).rivals {
+            Rivals::Nobody => 0,
+            Rivals::OtherListeners => listeners.saturating_sub(own),
+            Rivals::Counted => listeners,
+        };
+        if rivals == 0 {
+            return;
+        }
+        let company_stays = self.holding.total() > 0 && self.holding.is_open_to(kind);
+        let (key, contention) = (self.key.clone(), self.contention(cx.now));
+        if company_stays {
+            return contention.turns.drain(cx.now);
+        }
+        let until_heard = heard.wrapping_add(own + rivals);
+        contention
+            .turns
+            .yield_until(until_heard, cx.now, cx.now - sent);
+        if let Some(turn) = contention.turns.next() {
+            contention.linger = None;
+            cx.deadlines
+                .set(&mut contention.linger, Timer::Linger, &key, turn);
+        }
     }
 
     /// Whether a newcomer would wait for nobody in this process, and not for the store.
@@ -408,8 +479,8 @@ impl Queue {
             .is_some_and(|it| !matches!(it.latest, Latest::Answered));
         (self.line.is_empty() || !held_up)
             && ahead.has_room_for(kind)
-            && self.line.iter().all(|(ticket, ())| {
-                ahead.add(self.waiters.get(ticket).map_or(kind, |it| it.terms.kind));
+            && self.line.iter().all(|(id, ())| {
+                ahead.add(self.waiters.get(id).map_or(kind, |it| it.terms.kind));
                 ahead.has_room_for(kind)
             })
     }

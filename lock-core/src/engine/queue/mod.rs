@@ -9,44 +9,43 @@
 //!
 //! Nothing here reads a clock or does I/O. An [`Event`] or a poll goes in, and [`Effect`]s come out.
 
-mod claims;
 mod deadlines;
 mod effects;
+mod holds;
 mod line;
 mod pace;
 mod policy;
+mod release;
 mod turns;
 mod waiter;
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
-use self::claims::Entry;
 use self::deadlines::Alarm;
-pub(super) use self::deadlines::{Deadlines, Timer};
+pub(super) use self::deadlines::{Deadline, Deadlines, Timer};
 pub(super) use self::effects::*;
+use self::holds::Holder;
 use self::pace::{POLL, Pace};
+use self::release::Release;
 use self::turns::Turns;
 pub(super) use self::waiter::Ask;
 use self::waiter::Waiter;
-use super::safety::Lease;
+use super::safety::{Lease, Suspicion};
 use crate::LockKind;
 use crate::key::Key;
 use crate::kind::Occupancy;
 use crate::small_map::SmallMap;
-use crate::store::{Owner, Subscription};
-
-/// A waiter's place in line.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ticket(u64);
+use crate::store::{Owner, Receipt, Serial, Subscription};
+use crate::time::Time;
 
 pub(super) struct Queue {
     pub key: Key,
-    waiters: SmallMap<Ticket, Box<Waiter>>,
+    /// By their serials, which give the order of arrival.
+    waiters: SmallMap<Serial, Box<Waiter>>,
     /// The waiters that have yet to ask in their turn.
-    line: SmallMap<Ticket, ()>,
-    claims: SmallMap<Owner, Entry>,
+    line: SmallMap<Serial, ()>,
+    /// The owners that no longer wait.
+    owners: SmallMap<Owner, Entry>,
     holding: Occupancy,
     leaving: Occupancy,
     /// The waiters that have stepped out of line to ask.
@@ -57,26 +56,46 @@ pub(super) struct Queue {
     contention: Option<Box<Contention>>,
 }
 
+enum Entry {
+    Holder(Holder),
+    Release(Release),
+}
+
+impl Entry {
+    fn as_holder(&mut self) -> Option<&mut Holder> {
+        match self {
+            Self::Holder(holder) => Some(holder),
+            Self::Release(_) => None,
+        }
+    }
+
+    fn as_release(&mut self) -> Option<&mut Release> {
+        match self {
+            Self::Holder(_) => None,
+            Self::Release(release) => Some(release),
+        }
+    }
+}
+
 struct Contention {
     pace: Pace,
     turns: Turns,
     party: Option<Party>,
     listening: Listening,
     /// Waiters whose time is up, and who wait only for a request in flight.
-    overdue: Vec<Ticket>,
+    overdue: Vec<Serial>,
     /// Keeps a queue with no callers, in case its last holder comes straight back.
-    linger: Option<Alarm>,
+    linger: Alarm,
     /// No roll call is held before this.
-    next_roll_call: Instant,
+    next_roll_call: Time,
 }
 
 /// The readers or permits that were in line when the store let one of their kind in.
 struct Party {
     kind: LockKind,
-    came_before: Ticket,
-    until: Instant,
-    /// How many may pass the store's queue. A permit only takes the seat of one that has left: any
-    /// other that is free may be kept for an earlier waiter.
+    came_before: Serial,
+    until: Time,
+    /// How many may still pass the store's queue.
     seats: u32,
 }
 
@@ -93,7 +112,7 @@ impl Queue {
             key,
             waiters: SmallMap::default(),
             line: SmallMap::default(),
-            claims: SmallMap::default(),
+            owners: SmallMap::default(),
             holding: Occupancy::default(),
             leaving: Occupancy::default(),
             asking: Occupancy::default(),
@@ -105,18 +124,35 @@ impl Queue {
     pub fn step(&mut self, event: Event, cx: &mut Context<'_>) {
         let now = cx.now;
         match event {
-            Event::Cancelled(ticket) => self.dismiss(ticket, cx),
-            Event::Unlocked(lease, listener) => self.unlock(lease, listener, cx),
+            Event::Cancelled(id) => self.dismiss(id, cx),
+            Event::Unlocked(lease, route) => self.unlock(lease, route, cx),
             Event::Unawaited(lease) => self.stop_awaiting(&lease, cx),
-            Event::Verify(owner, listener) => self.verify(owner, listener, cx),
-            Event::Extended {
-                owner,
-                sent,
-                length,
-            } => self.update(owner, cx, |claim| claim.extended(sent, length, now)),
-            Event::Answered(owner, request, answer) => self.answered(owner, request, answer, cx),
-            Event::Timeout(Timer::Claim(owner)) => self.claim_timed_out(owner, cx),
-            Event::Timeout(Timer::Waiter(ticket)) => self.waiter_timed_out(ticket, cx),
+            Event::Verify(lease) => self.update(lease.owner, cx, |hold| {
+                lease.usage().is_being_checked = true;
+                hold.suspect(Suspicion::Forgotten, now);
+            }),
+            Event::Extended(owner, sent, length) => {
+                self.update(owner, cx, |hold| hold.confirm(sent, length, now))
+            }
+            Event::Answered(owner, Receipt { request, waiter }, answer) => {
+                match self.owners.get(owner) {
+                    None => self.answered(waiter, request, answer, cx),
+                    Some(Entry::Holder(_)) => drop(self.checked(owner, request, answer, cx)),
+                    Some(Entry::Release(_)) => self.released(owner, request, answer, cx),
+                }
+            }
+            Event::Timeout(Timer::Owner(owner)) => match self.owners.get_mut(owner) {
+                None => {}
+                Some(Entry::Holder(holder)) => {
+                    holder.alarm = None;
+                    self.tend_hold(owner, cx);
+                }
+                Some(Entry::Release(release)) => {
+                    release.alarm = None;
+                    self.tend_release(owner, cx);
+                }
+            },
+            Event::Timeout(Timer::Waiter(id)) => self.waiter_timed_out(id, cx),
             Event::Timeout(Timer::Linger) => self.contention(now).linger = None,
             Event::Subscribed(subscription, live) => self.subscribed(subscription, live, cx),
             Event::Released => {
@@ -125,14 +161,20 @@ impl Queue {
             }
             Event::Missed => self.note_news(cx),
             Event::Suspected(suspicion) => {
-                for owner in self.claims.keys() {
-                    self.update(owner, cx, |claim| claim.suspect(suspicion, now));
+                for id in self.waiters.keys() {
+                    self.waiter(id)
+                        .claim
+                        .iter_mut()
+                        .for_each(|it| it.suspect(suspicion));
+                }
+                for owner in self.owners.keys() {
+                    self.update(owner, cx, |hold| hold.suspect(suspicion, now));
                 }
                 self.note_news(cx);
             }
             Event::Review => {
-                for owner in self.claims.keys() {
-                    self.update(owner, cx, |_| {});
+                for owner in self.owners.keys() {
+                    self.tend_hold(owner, cx);
                 }
                 self.wake_all(cx);
             }
@@ -140,25 +182,48 @@ impl Queue {
         self.schedule_first(cx);
     }
 
+    /// When `timer` is to go off.
+    pub fn alarm(&self, timer: Timer) -> Option<Time> {
+        match timer {
+            Timer::Owner(owner) => match self.owners.get(owner)? {
+                Entry::Holder(holder) => holder.alarm,
+                Entry::Release(release) => release.alarm,
+            },
+            Timer::Waiter(id) => self.waiters.get(id)?.alarm,
+            Timer::Linger => self.contention.as_ref()?.linger,
+        }
+    }
+
     /// Makes the queue as new if it has nothing to remember, and says whether it did.
+    #[inline]
     pub fn close_if_unused(&mut self, cx: &mut Context<'_>) -> bool {
-        let lingers = |it: &Contention| it.linger.is_some();
         let unused = self.waiters.is_empty()
-            && self.claims.is_empty()
-            && !self.contention.as_deref().is_some_and(lingers);
-        if unused {
-            self.unsubscribe(cx);
-            self.contention = None;
+            && self.owners.is_empty()
+            && self.alarm(Timer::Linger).is_none();
+        if unused
+            && let Some(contention) = self.contention.take()
+            && let Listening::Yes(subscription) = contention.listening
+        {
+            cx.effects.push(Effect::Unsubscribe(subscription));
         }
         unused
     }
 
     pub fn leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
-        self.claims.iter().filter_map(|(_, it)| it.claim.lease())
+        self.owners.iter().filter_map(|(_, entry)| match entry {
+            Entry::Holder(holder) => Some(holder.hold.lease()),
+            Entry::Release(_) => None,
+        })
     }
 
     pub fn holders(&self) -> usize {
         self.holding.total()
+    }
+
+    /// The releases that nobody awaits.
+    pub fn pending_releases(&self) -> usize {
+        let is_pending = |it: &(_, &Entry)| matches!(it.1, Entry::Release(it) if it.is_pending);
+        self.owners.iter().filter(is_pending).count()
     }
 
     pub fn waiters(&self) -> usize {
@@ -167,14 +232,14 @@ impl Queue {
 
     /// Whether anything but holds is left, which a shutdown should wait for.
     pub fn is_busy(&self) -> bool {
-        !self.waiters.is_empty() || self.claims.len() > self.holding.total()
+        !self.waiters.is_empty() || self.owners.len() > self.holding.total()
     }
 
     pub fn is_subscribed(&self) -> bool {
         (self.contention.as_ref()).is_some_and(|it| !matches!(it.listening, Listening::No))
     }
 
-    fn contention(&mut self, now: Instant) -> &mut Contention {
+    fn contention(&mut self, now: Time) -> &mut Contention {
         self.contention.get_or_insert_with(|| {
             Box::new(Contention {
                 pace: Pace::new(now),
@@ -190,6 +255,16 @@ impl Queue {
 
     fn pace(&self) -> Option<&Pace> {
         self.contention.as_ref().map(|it| &it.pace)
+    }
+
+    fn releases_heard(&self) -> u32 {
+        self.contention.as_ref().map_or(0, |it| it.turns.heard())
+    }
+
+    fn note_success(&mut self) {
+        if let Some(contention) = &mut self.contention {
+            contention.pace.succeeded();
+        }
     }
 
     /// The key may have come free, so it is worth one more ask.
@@ -229,14 +304,6 @@ impl Queue {
         match contention.listening {
             Listening::Subscribing => contention.listening = Listening::Yes(subscription),
             _ => cx.effects.push(Effect::Unsubscribe(subscription)),
-        }
-    }
-
-    fn unsubscribe(&mut self, cx: &mut Context<'_>) {
-        if let Some(contention) = &mut self.contention
-            && let Listening::Yes(it) = std::mem::replace(&mut contention.listening, Listening::No)
-        {
-            cx.effects.push(Effect::Unsubscribe(it));
         }
     }
 }

@@ -6,9 +6,8 @@
 //!
 //! Readers that overlap never free the lock, so while a rival listens, new ones let the rest leave.
 
+use crate::time::Time;
 use std::time::Duration;
-
-use tokio::time::Instant;
 
 /// Time for a rival to wake, apart from the network.
 const WAKE_UP: Duration = Duration::from_millis(2);
@@ -30,11 +29,11 @@ enum State {
     Racing,
     Yielding {
         until_heard: u32,
-        latest_release: Instant,
+        latest_release: Time,
         step: Duration,
     },
     Draining {
-        until: Instant,
+        until: Time,
     },
 }
 
@@ -43,7 +42,7 @@ impl Turns {
         self.heard
     }
 
-    pub fn hear_release(&mut self, now: Instant) {
+    pub fn hear_release(&mut self, now: Time) {
         self.heard = self.heard.wrapping_add(1);
         if let State::Yielding { latest_release, .. } = &mut self.state {
             *latest_release = now;
@@ -51,7 +50,7 @@ impl Turns {
     }
 
     /// Waits for the count of messages to reach `until_heard`, after a release that took `round_trip`.
-    pub fn yield_until(&mut self, until_heard: u32, now: Instant, round_trip: Duration) {
+    pub fn yield_until(&mut self, until_heard: u32, now: Time, round_trip: Duration) {
         self.state = State::Yielding {
             until_heard,
             latest_release: now,
@@ -59,7 +58,7 @@ impl Turns {
         };
     }
 
-    pub fn drain(&mut self, now: Instant) {
+    pub fn drain(&mut self, now: Time) {
         let until = now + DRAIN_STEP;
         self.state = State::Draining { until };
     }
@@ -71,7 +70,7 @@ impl Turns {
     }
 
     /// When this client may next ask. Those who have waited through more turns come earlier.
-    pub fn next(&self) -> Option<Instant> {
+    pub fn next(&self) -> Option<Time> {
         match self.state {
             State::Racing => None,
             State::Draining { until } => Some(until),

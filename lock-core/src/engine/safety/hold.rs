@@ -1,177 +1,199 @@
-//! A claim while it holds the lock: renewing, reclaiming and handing over.
+//! An owner while it holds the lock: renewing, reclaiming and handing over.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::{Lease, Request, Timing};
+use super::{Claim, Closed, Grant, Lease, Owners, Request, Suspicion};
 use crate::LossReason;
-use crate::store::{Action, Fault, MAX_HAND_OVERS, Outcome, Reclaim};
+use crate::engine::terms::Terms;
+use crate::engine::timing::Timing;
+use crate::key::Key;
+use crate::store::{Action, Answer, MAX_HAND_OVERS, Outcome, Reclaim, Serial};
+use crate::time::Time;
 
 /// A lock passes between local callers for this long after it was asked for. Then it goes back
 /// through the store, where other processes get their turn.
 pub(crate) const HAND_OVER_WINDOW: Duration = Duration::from_millis(100);
 
-/// The store's word that an owner has a key. It can't be copied, so it makes one lease at a time.
-pub(crate) struct Grant {
-    pub(super) token: i64,
-    pub(super) hand_overs: i64,
-    pub(super) asked_at: Instant,
-    pub(super) length: Length,
+pub(crate) struct Hold {
+    claim: Claim,
+    grant: Grant,
+    lease: Arc<Lease>,
+    hand_overs: i64,
     /// The store keeps the owner on the key until then, at least.
-    pub(super) kept_until: Instant,
+    kept_until: Time,
+    upkeep: Upkeep,
+    /// When the next request of its upkeep is to be sent.
+    due: Option<Time>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Length {
-    Renewed(Duration),
-    Fixed(Duration),
-}
-
-impl Length {
-    pub fn duration(self) -> Duration {
-        let (Self::Renewed(duration) | Self::Fixed(duration)) = self;
-        duration
-    }
-}
-
-impl Grant {
-    /// The margin covers clock drift and late timers.
-    pub(super) fn trusted_until(&self) -> Instant {
-        let length = self.length.duration();
-        self.kept_until - (length / 10).min(length / 100 + Duration::from_millis(50))
-    }
-
-    pub(super) fn renewal_due(&self, timing: &Timing) -> Option<Instant> {
-        match self.length {
-            Length::Renewed(length) => Some(timing.renewal_after(self.kept_until - length)),
-            Length::Fixed(_) => None,
-        }
-    }
-}
-
-/// Why the store may no longer have a hold.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Suspicion {
-    /// The server may have changed. A hold that it lacks is put back.
-    Forgotten,
-    /// Someone forced the key open. A hold that it lacks is lost.
-    Forced,
-}
-
-pub(super) struct Hold {
-    pub lease: Arc<Lease>,
-    pub grant: Grant,
-    pub upkeep: Upkeep,
-    /// When the next check or reclaim is to be sent.
-    pub due: Option<Instant>,
-    /// The gravest since the store last confirmed the hold.
-    pub suspicion: Option<Suspicion>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Upkeep {
-    Idle,
-    /// A renewal is in flight or, for a fixed lease, the question whether the store still has it.
-    Checking(Request),
+enum Upkeep {
+    /// Renewals or, for a fixed lease, the question whether the store still has it.
+    Checking,
     /// The store lacks the hold. Unless it takes it back by `until`, the hold is lost.
-    Missing {
-        until: Instant,
-    },
-    Reclaiming {
-        request: Request,
-        until: Instant,
-    },
+    Reclaiming { until: Time },
+}
+
+/// The margin covers clock drift and late timers.
+fn trusted_until(kept_until: Time, length: Duration) -> Time {
+    let length = length.as_nanos() as u64;
+    Time::from_nanos(kept_until.nanos() - (length / 10).min(length / 100 + 50_000_000))
 }
 
 impl Hold {
-    pub fn in_flight(&self) -> Option<Request> {
-        match self.upkeep {
-            Upkeep::Checking(request) | Upkeep::Reclaiming { request, .. } => Some(request),
-            Upkeep::Idle | Upkeep::Missing { .. } => None,
+    /// `grant` is the claim's own.
+    pub fn new(
+        claim: Claim,
+        grant: Grant,
+        key: &Key,
+        terms: &Terms,
+        now: Time,
+        timing: &Timing,
+    ) -> Self {
+        let kept_until = grant.asked_at + claim.length;
+        let until = trusted_until(kept_until, claim.length);
+        let renewal = terms
+            .lease
+            .is_none()
+            .then(|| timing.renewal_after(grant.asked_at));
+        Self {
+            lease: Lease::new(key, claim.owner, grant.token, until, terms, now),
+            due: claim.suspicion.map(|_| now).or(renewal),
+            claim,
+            grant,
+            hand_overs: 0,
+            kept_until,
+            upkeep: Upkeep::Checking,
         }
     }
 
-    /// What to send as `request`, now that it is due.
-    pub fn send(&mut self, request: Request, timing: &Timing) -> Action {
+    pub fn lease(&self) -> &Arc<Lease> {
+        &self.lease
+    }
+
+    /// Has the store asked whether it still has the hold.
+    pub fn suspect(&mut self, suspicion: Suspicion, now: Time) {
+        self.claim.suspect(suspicion);
+        self.due = Some(now);
+    }
+
+    /// When [`keep_up`](Self::keep_up) should be called.
+    pub fn due(&self) -> Option<Time> {
+        self.due.filter(|_| self.claim.in_flight.is_none())
+    }
+
+    /// What to send as `request`. A lost lease has nothing.
+    pub fn keep_up(&mut self, request: Request, timing: &Timing) -> Option<Action> {
         let now = request.sent;
-        self.due = None;
-        let ttl = match self.grant.length {
-            Length::Renewed(length) => length,
-            Length::Fixed(_) => self.grant.kept_until - now,
+        self.lease.check(now).ok()?;
+        (self.claim.in_flight, self.due) = (Some(request), None);
+        let ttl = match self.lease.is_fixed {
+            true => self.kept_until - now,
+            false => self.claim.length,
         };
         // The key must outlast its `min_hold` even if this process dies.
-        let record = self.lease.record();
-        let ttl = ttl.max(self.lease.since + record.min_hold - now);
-        if let Upkeep::Missing { until } = self.upkeep {
-            self.upkeep = Upkeep::Reclaiming { request, until };
-            return Action::Reclaim(Reclaim {
+        let usage = self.lease.usage();
+        let ttl = ttl.max(self.lease.since + usage.min_hold - now);
+        Some(match self.upkeep {
+            Upkeep::Checking if self.lease.is_fixed => Action::Verify { ttl },
+            Upkeep::Checking => Action::Renew { ttl },
+            Upkeep::Reclaiming { .. } => Action::Reclaim(Reclaim {
                 ttl,
-                count: record.count,
-                token: record.token,
+                count: usage.count,
+                token: usage.token,
                 expires: request.expires(timing),
-            });
-        }
-        self.upkeep = Upkeep::Checking(request);
-        match self.grant.length {
-            Length::Renewed(_) => Action::Renew { ttl },
-            Length::Fixed(_) => Action::Verify { ttl },
-        }
+            }),
+        })
     }
 
-    /// Takes in the answer to the request in flight, which was sent at `sent`.
+    /// `None` for an answer that is no longer awaited.
     pub fn answered(
         &mut self,
-        sent: Instant,
-        result: &Result<Outcome, Fault>,
-        now: Instant,
+        serial: Serial,
+        answer: &Answer,
+        now: Time,
         timing: &Timing,
-    ) {
-        let (upkeep, due) = match (result, self.upkeep) {
+    ) -> Option<()> {
+        let request = self.claim.in_flight.take_if(|it| it.serial == serial)?;
+        if let (Upkeep::Reclaiming { .. }, true) = (self.upkeep, answer.uncertain) {
+            self.claim.unanswered_until = Some(request.expires(timing));
+        }
+        let due = match (&answer.result, self.upkeep) {
             (Ok(Outcome::Done), upkeep) => {
                 // A reclaim does not wait for replicas, so it is no renewal.
-                if let (Length::Renewed(_), Upkeep::Checking(_)) = (self.grant.length, upkeep) {
-                    self.confirm(sent, self.grant.length, now);
+                if let (Upkeep::Checking, false) = (upkeep, self.lease.is_fixed) {
+                    self.confirm(request.sent, self.claim.length, now);
                 }
                 // One that arose after the send has made another check due.
-                self.suspicion.take_if(|_| self.due.is_none());
-                (Upkeep::Idle, self.grant.renewal_due(timing))
+                self.claim.suspicion.take_if(|_| self.due.is_none());
+                self.upkeep = Upkeep::Checking;
+                let renewed_at = self.kept_until - self.claim.length;
+                (!self.lease.is_fixed).then(|| timing.renewal_after(renewed_at))
             }
-            (Ok(_), Upkeep::Checking(_)) if self.suspicion != Some(Suspicion::Forced) => {
+            (Ok(_), Upkeep::Checking) if self.claim.suspicion != Some(Suspicion::Forced) => {
                 let until = now + timing.response_timeout;
-                (Upkeep::Missing { until }, Some(now))
+                self.upkeep = Upkeep::Reclaiming { until };
+                Some(now)
             }
-            (Err(_), Upkeep::Checking(_)) => (Upkeep::Idle, Some(now + timing.renewal_retry())),
-            (Err(_), Upkeep::Reclaiming { until, .. }) if now < until => (
-                Upkeep::Missing { until },
-                Some(now + timing.renewal_retry()),
-            ),
+            (Err(_), Upkeep::Checking) => Some(now + timing.renewal_retry()),
+            (Err(_), Upkeep::Reclaiming { until }) if now < until => {
+                Some(now + timing.renewal_retry())
+            }
             _ => {
                 let _ = self.lease.end(LossReason::Removed, now);
-                (Upkeep::Idle, None)
+                None
             }
         };
-        self.upkeep = upkeep;
         self.due = self.due.into_iter().chain(due).min();
+        Some(())
     }
 
     /// The store has set the lease to at least `length`, on a request that was sent at `sent`.
-    pub fn confirm(&mut self, sent: Instant, length: Length, now: Instant) {
-        if sent + length.duration() > self.grant.kept_until {
-            (self.grant.length, self.grant.kept_until) = (length, sent + length.duration());
-            self.lease.extend(self.grant.trusted_until(), now);
+    pub fn confirm(&mut self, sent: Time, length: Duration, now: Time) {
+        if sent + length > self.kept_until {
+            (self.claim.length, self.kept_until) = (length, sent + length);
+            self.lease
+                .extend(trusted_until(self.kept_until, length), now);
         }
     }
 
-    pub fn may_hand_over(&self, now: Instant) -> bool {
-        let record = self.lease.record();
-        matches!(self.grant.length, Length::Renewed(_))
-            && matches!(self.upkeep, Upkeep::Idle)
-            && self.suspicion.is_none()
-            && record.min_hold.is_zero()
-            && !record.altered
-            && self.grant.hand_overs < MAX_HAND_OVERS
-            && now < self.grant.asked_at + HAND_OVER_WINDOW
+    /// Ends the lease and makes one on the next caller's `terms`, if the lock may change hands.
+    pub fn hand_over(&mut self, terms: &Terms, now: Time) -> Option<&Arc<Lease>> {
+        let (old, claim) = (&self.lease, &self.claim);
+        let may = terms.takes_over(old.kind)
+            && !old.is_fixed
+            && old.usage().is_plain()
+            && claim.in_flight.is_none()
+            && claim.suspicion.is_none()
+            && matches!(self.upkeep, Upkeep::Checking)
+            && self.hand_overs < MAX_HAND_OVERS
+            && now < self.grant.asked_at + HAND_OVER_WINDOW;
+        if !may || old.end(LossReason::Released, now).is_err() {
+            return None;
+        }
+        self.hand_overs += 1;
+        let token = self.grant.token + self.hand_overs;
+        let until = trusted_until(self.kept_until, claim.length);
+        self.lease = Lease::new(&old.key, claim.owner, token, until, terms, now);
+        Some(&self.lease)
+    }
+
+    /// Ends the lease, and gives what a check of it would have given just before.
+    pub fn close(
+        mut self,
+        owners: &Owners,
+        now: Time,
+        timing: &Timing,
+    ) -> (Closed, Result<Time, LossReason>) {
+        let verdict = self.lease.end(LossReason::Released, now);
+        if let (Some(request), Upkeep::Reclaiming { .. }) =
+            (self.claim.in_flight.take(), self.upkeep)
+        {
+            self.claim.unanswered_until = Some(request.expires(timing));
+        }
+        let mut closed = self.claim.close(owners);
+        closed.last_token = (self.hand_overs > 0).then(|| self.lease.usage().token);
+        (closed, verdict)
     }
 }

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use tokio::time::Instant;
-
 use super::Lease;
 use crate::LossReason;
+use crate::time::Time;
 
 /// `T` is what the driver keeps with each level.
 pub(crate) struct Level<T> {
@@ -63,7 +62,7 @@ impl<T> Level<T> {
     }
 
     /// Until when the level can be trusted.
-    pub fn trusted_until(&self, now: Instant) -> Result<Instant, LossReason> {
+    pub fn trusted_until(&self, now: Time) -> Result<Time, LossReason> {
         match self.pins.load(Acquire) {
             0 => Err(LossReason::Released),
             _ => self.lease.check(now),

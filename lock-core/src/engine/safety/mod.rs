@@ -1,18 +1,19 @@
 //! Why two conflicting holders never both have a valid lease.
 //!
-//! A caller holds a lock while [`Lease::check`] succeeds. Only a [`Claim`] can make a [`Lease`], and
-//! only from a [`Grant`]. Five rules do the rest.
+//! A caller holds a lock while [`Lease::check`] succeeds. Each owner is first a [`Claim`], then
+//! perhaps a [`Hold`], and at last [`Closed`]; each step consumes the one before. Only a hold makes a
+//! [`Lease`], and only a closed owner is released. Five rules do the rest.
 //!
 //! 1. **The store admits atomically.** It adds an owner to a key only if no conflicting owner is
 //!    there, and keeps it for at least the time asked for. Only that owner's release, or an operator,
 //!    removes it sooner. See the scripts.
-//! 2. **An owner never acquires again after its release.** No two claims on a key have one number
-//!    ([`Owners`]), and a claim's states only go forward. So a release that is late or repeated can't
-//!    free a later hold.
+//! 2. **An owner never acquires again after its release.** No two owners on a key have one number
+//!    ([`Owners`]), and a closed one can't ask. So a release that is late or repeated can't free a
+//!    later hold.
 //! 3. **Trust is counted from the send, and loss is final.** The store starts a lease after the request
 //!    was sent, so the holder's lease, less a margin for clock drift, ends first. A renewal extends only
 //!    a lease that is still valid.
-//! 4. **A lease ends before its key is passed on.** A release or a hand-over first ends the lease, and
+//! 4. **A lease ends before its key is passed on.** Closing or handing over first ends the lease, and
 //!    happens only once the last [`Level`] that shares it has ended. The store sets aside the tokens
 //!    that hand-overs give out.
 //! 5. **A grant counts only if it would survive the server.** The store reports a grant or a renewal
@@ -25,9 +26,6 @@
 //! A ticket is no holder, and nobody trusts it. It only keeps a released key taken, and under rule 1
 //! lets one new owner in at a time, whose lease is what the store says is left.
 //!
-//! One more rule keeps a lock from being stranded: **an unanswered request that may take the lock is
-//! released again after its deadline**, which the store enforces. See [`release`].
-//!
 //! The simulation checks all of this, and `tests/break-rules` shows it failing without each rule.
 
 mod claim;
@@ -35,10 +33,9 @@ mod hold;
 mod lease;
 mod level;
 mod owners;
-mod release;
 
-pub(super) use self::claim::{Claim, News, Presence, Request, Timing};
-pub(super) use self::hold::{Grant, HAND_OVER_WINDOW, Suspicion};
+pub(super) use self::claim::{Claim, Closed, Grant, Heard, Request, Suspicion};
+pub(super) use self::hold::{HAND_OVER_WINDOW, Hold};
 pub(super) use self::lease::Lease;
 pub(super) use self::level::Level;
 pub(super) use self::owners::Owners;

@@ -1,7 +1,7 @@
 //! Owner numbers. No key gets the same one twice.
 //!
 //! Redis makes a batch of plain locks by copying if they have one owner. So a plain claim that
-//! is alone on its key takes the shared number, which changes when any claim that has it retires.
+//! is alone on its key takes the shared number, which changes when any owner that has it is closed.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,16 +17,15 @@ pub(crate) struct Owners {
 }
 
 impl Owners {
-    /// For a new claim, beside this many `others` on its key.
-    pub fn draw(&self, kind: LockKind, others: usize) -> Owner {
+    pub(super) fn draw(&self, kind: LockKind, is_alone: bool) -> Owner {
         // Other kinds have keys that are named after their owner, and two locks may share the rest.
-        Owner(match (kind, others) {
-            (LockKind::Exclusive, 0) => self.shared.load(Relaxed) | 1,
+        Owner(match (kind, is_alone) {
+            (LockKind::Exclusive, true) => self.shared.load(Relaxed) | 1,
             _ => self.unique.fetch_add(2, Relaxed) + 2,
         })
     }
 
-    pub fn retire(&self, Owner(number): Owner) {
+    pub(super) fn retire(&self, Owner(number): Owner) {
         if number == self.shared.load(Relaxed) | 1 {
             self.shared.fetch_max(number + 2, Relaxed);
         }

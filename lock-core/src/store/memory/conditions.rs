@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::lock::{Id, Lock};
 use super::server::Server;
 use crate::LockKind::Exclusive;
 use crate::key::Key;
 use crate::store::{Acquire, Condition, Expiry, Op, Outcome, Owner, Parting, Stub};
+use crate::time::Time;
 
 impl Server {
     pub(super) fn acquire_if(
@@ -16,7 +15,7 @@ impl Server {
         condition: &Condition,
         lock: &mut Lock,
         (id, op, want): (Id, &Op, &Acquire),
-        now: Instant,
+        now: Time,
     ) -> Outcome {
         let mark = match condition {
             Condition::Parked(stub) => return self.resume(stub, lock, id, now),
@@ -42,7 +41,7 @@ impl Server {
         Outcome::Granted { token }
     }
 
-    fn resume(&mut self, stub: &Stub, lock: &mut Lock, id: Id, now: Instant) -> Outcome {
+    fn resume(&mut self, stub: &Stub, lock: &mut Lock, id: Id, now: Time) -> Outcome {
         let parked = lock.parked_for(&stub.field);
         let ends = lock.holders().map(|(_, it)| it.expires).max();
         let Some(ends) = ends.filter(|_| parked.is_some() || self.has_field(lock, &stub.issuer))
@@ -70,7 +69,7 @@ impl Server {
         lock: &mut Lock,
         id: Id,
         key: &Key,
-        now: Instant,
+        now: Time,
     ) {
         let (field, holder) = (self.field(id, Exclusive), lock.holder(id));
         match (parting, holder) {

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::ClientId;
 use crate::LockKind;
 use crate::kind::Occupancy;
 use crate::small_map::SmallMap;
 use crate::store::{Acquire, Outcome, Owner, PLACE_TTL, Queueing, Stub};
+use crate::time::Time;
 
 pub(super) type Id = (ClientId, Owner);
 
 #[derive(Default)]
 pub(super) struct Lock {
     holders: SmallMap<Id, Holder>,
-    by_expiry: SmallMap<(Instant, Id), ()>,
+    by_expiry: SmallMap<(Time, Id), ()>,
     occupancy: Occupancy,
     /// By order of arrival.
     queue: SmallMap<u64, Place>,
@@ -29,14 +28,14 @@ pub(super) struct Lock {
 pub(super) struct Holder {
     pub kind: LockKind,
     pub count: u32,
-    pub expires: Instant,
+    pub expires: Time,
 }
 
 #[derive(Clone, Copy)]
 struct Place {
     id: Id,
     kind: LockKind,
-    lapses: Instant,
+    lapses: Time,
 }
 
 impl Lock {
@@ -60,7 +59,7 @@ impl Lock {
         id: Id,
         kind: LockKind,
         want: &Acquire,
-        now: Instant,
+        now: Time,
     ) -> Option<Outcome> {
         // A repeat finds its own hold, and a writer may read.
         let is_there = |id| self.holders.get(id).is_some();
@@ -84,7 +83,7 @@ impl Lock {
         refusal
     }
 
-    fn refusal(&mut self, id: Id, kind: LockKind, want: &Acquire, now: Instant) -> Option<Outcome> {
+    fn refusal(&mut self, id: Id, kind: LockKind, want: &Acquire, now: Time) -> Option<Outcome> {
         let races = kind == LockKind::Exclusive && !want.queueing.takes_place();
         if !self.occupancy.has_room_for(kind) {
             let (expires, first) = self.by_expiry.first_key()?;
@@ -137,7 +136,7 @@ impl Lock {
     }
 
     /// Adds a holder, or changes it. This never shortens a lease.
-    pub fn admit(&mut self, id: Id, kind: LockKind, count: u32, expires: Instant) {
+    pub fn admit(&mut self, id: Id, kind: LockKind, count: u32, expires: Time) {
         let expires = self
             .remove(id)
             .map_or(expires, |old| old.expires.max(expires));
@@ -166,13 +165,13 @@ impl Lock {
         arrival.and_then(|it| self.queue.remove(it)).is_some()
     }
 
-    pub fn drop_expired(&mut self, now: Instant) {
+    pub fn drop_expired(&mut self, now: Time) {
         while let Some((_, id)) = self.by_expiry.first_key().filter(|it| it.0 <= now) {
             self.remove(id);
         }
     }
 
-    pub fn is_unused(&self, now: Instant) -> bool {
+    pub fn is_unused(&self, now: Time) -> bool {
         self.holders.is_empty() && self.queue.iter().all(|(_, place)| place.lapses <= now)
     }
 }

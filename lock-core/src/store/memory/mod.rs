@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub(crate) use self::server::{ClientId, Server};
-use super::{Answer, Fault, Hint, HintSink, Op, Reply};
+use super::{Answer, Errand, Fault, Hint, HintSink};
 use crate::clock::Clock;
 use crate::key::Key;
 
@@ -115,17 +115,18 @@ impl Memory {
 }
 
 impl MemoryStore {
-    pub fn send(&self, op: &Op, reply: Reply) {
-        let memory = &self.memory;
+    pub fn send(&self, mut errand: Errand) {
+        let (memory, op) = (&self.memory, &errand.op);
         let (now, mut hints) = (memory.clock.now(), Vec::new());
         let unavailable = memory.state.lock().unavailable;
         let result = match unavailable {
             true => Err(Fault::outage("the in-memory store was made unavailable")),
             false => Ok(memory.server.lock().apply(self.client, op, now, &mut hints)),
         };
-        reply.send(Answer {
+        errand.answer(Answer {
             result,
             uncertain: false,
+            at: now,
         });
         memory.deliver(hints);
     }

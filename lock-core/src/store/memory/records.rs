@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use foldhash::fast::RandomState;
-use tokio::time::Instant;
-
 use crate::key::Key;
 use crate::store::{Expiry, Stored};
+use crate::time::Time;
+use foldhash::fast::RandomState;
 
 #[derive(Default)]
 pub(super) struct Records {
     by_key: HashMap<Key, Record, RandomState>,
     /// Periods count from the first write.
-    epoch: Option<Instant>,
+    epoch: Option<Time>,
     /// Expired records are swept when the table grows to this size.
     sweep_at: usize,
 }
@@ -21,11 +20,11 @@ pub(super) struct Records {
 pub(super) struct Record {
     pub author: String,
     value: Vec<u8>,
-    expires: Instant,
+    expires: Time,
 }
 
 impl Record {
-    pub fn read(&self, now: Instant) -> Stored {
+    pub fn read(&self, now: Time) -> Stored {
         Stored {
             author: self.author.clone().into(),
             value: self.value.clone(),
@@ -35,15 +34,15 @@ impl Record {
 }
 
 impl Records {
-    pub fn get(&self, key: &Key, now: Instant) -> Option<&Record> {
+    pub fn get(&self, key: &Key, now: Time) -> Option<&Record> {
         self.by_key.get(key).filter(|it| now < it.expires)
     }
 
-    pub fn is_by(&self, key: &Key, author: &str, now: Instant) -> bool {
+    pub fn is_by(&self, key: &Key, author: &str, now: Time) -> bool {
         self.get(key, now).is_some_and(|it| it.author == author)
     }
 
-    pub fn write(&mut self, key: &Key, author: String, value: &[u8], expiry: Expiry, now: Instant) {
+    pub fn write(&mut self, key: &Key, author: String, value: &[u8], expiry: Expiry, now: Time) {
         if self.by_key.len() >= self.sweep_at {
             self.by_key.retain(|_, it| now < it.expires);
             self.sweep_at = (self.by_key.len() * 2).max(64);

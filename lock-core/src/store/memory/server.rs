@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
-use foldhash::fast::RandomState;
-use tokio::time::Instant;
-
 use super::lock::{Id, Lock};
 use super::records::Records;
 use crate::key::Key;
 use crate::store::{Action, Found, Hint, MAX_HAND_OVERS, Op, Outcome};
+use crate::time::Time;
 use crate::{HolderInfo, LockInfo, LockKind, ProcessInfo, StoredKind};
+use foldhash::fast::RandomState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ClientId(pub usize);
@@ -25,7 +24,7 @@ pub(crate) struct Server {
     listeners: HashMap<Key, Vec<ClientId>, RandomState>,
     last_token: i64,
     /// After a restart it grants nothing until then, and takes holds back.
-    recovering_until: Option<Instant>,
+    recovering_until: Option<Time>,
     /// Expired locks that nobody asks for again are swept when the table grows to this size.
     sweep_at: usize,
 }
@@ -52,7 +51,7 @@ impl Server {
     }
 
     /// Runs `op`, and adds the messages that it sends to `hints`.
-    pub fn apply(&mut self, client: ClientId, op: &Op, now: Instant, hints: &mut Hints) -> Outcome {
+    pub fn apply(&mut self, client: ClientId, op: &Op, now: Time, hints: &mut Hints) -> Outcome {
         if self.locks.len() >= self.sweep_at {
             self.sweep(now);
         }
@@ -65,14 +64,7 @@ impl Server {
         outcome
     }
 
-    fn run(
-        &mut self,
-        lock: &mut Lock,
-        id: Id,
-        op: &Op,
-        now: Instant,
-        hints: &mut Hints,
-    ) -> Outcome {
+    fn run(&mut self, lock: &mut Lock, id: Id, op: &Op, now: Time, hints: &mut Hints) -> Outcome {
         let recovering = self.recovering_until.filter(|until| now < *until);
         let held = lock.holder(id).filter(|it| it.count > 0);
         match (&op.action, held) {
@@ -157,7 +149,7 @@ impl Server {
     }
 
     /// Removes every holder of `key`, and gives the messages that say so.
-    pub fn remove(&mut self, key: &Key, now: Instant) -> Hints {
+    pub fn remove(&mut self, key: &Key, now: Time) -> Hints {
         let mut hints = Hints::new();
         if let Some(mut lock) = self.locks.remove(key) {
             lock.drop_expired(now);
@@ -168,7 +160,7 @@ impl Server {
         hints
     }
 
-    pub fn held_keys(&mut self, now: Instant) -> Vec<Key> {
+    pub fn held_keys(&mut self, now: Time) -> Vec<Key> {
         self.sweep(now);
         let held = self
             .locks
@@ -179,19 +171,19 @@ impl Server {
 
     /// Forgets every lock, but no record. Like Redis, which has its clock, it keeps the order of tokens.
     #[cfg(test)]
-    pub fn restart(&mut self, recovering_until: Instant) {
+    pub fn restart(&mut self, recovering_until: Time) {
         self.locks.clear();
         self.recovering_until = Some(recovering_until);
     }
 
     #[cfg(test)]
-    pub fn is_recovering(&self, now: Instant) -> bool {
+    pub fn is_recovering(&self, now: Time) -> bool {
         self.recovering_until.is_some_and(|until| now < until)
     }
 
     /// Whether `client` has a hold or a subscription.
     #[cfg(test)]
-    pub fn knows(&mut self, client: ClientId, now: Instant) -> bool {
+    pub fn knows(&mut self, client: ClientId, now: Time) -> bool {
         self.sweep(now);
         (self.locks.values().flat_map(Lock::holders)).any(|(id, it)| id.0 == client && it.count > 0)
             || self.listeners.values().any(|it| it.contains(&client))
@@ -221,7 +213,7 @@ impl Server {
         format!("{}:{}{side}", self.clients[client.0], owner.0)
     }
 
-    fn inspect(&self, lock: &Lock, now: Instant) -> Outcome {
+    fn inspect(&self, lock: &Lock, now: Time) -> Outcome {
         // A writer may have read holds beside it.
         let Some((_, strongest)) = lock.holders().min_by_key(|(_, it)| it.kind.is_shared()) else {
             return Outcome::Absent;
@@ -246,7 +238,7 @@ impl Server {
         }))
     }
 
-    fn sweep(&mut self, now: Instant) {
+    fn sweep(&mut self, now: Time) {
         self.locks.retain(|_, lock| {
             lock.drop_expired(now);
             !lock.is_unused(now)

@@ -29,10 +29,11 @@ pub(crate) use self::topology::url::{RedisUrl, StoreUrl};
 use self::transport::address::Address;
 use self::transport::dialer::Dialer;
 pub(crate) use self::transport::subscriber::Subscription;
-use super::{Answer, Fault, Hint, HintSink, Op, Pending, Reply};
+use super::{Answer, Errand, Fault, Hint, HintSink, Op};
 use crate::LockError;
 use crate::key::Key;
 use crate::settings::Settings;
+use crate::time::Time;
 
 /// The least time between two refreshes of the routes.
 const REFRESH_PAUSE: Duration = Duration::from_millis(100);
@@ -145,18 +146,18 @@ impl RedisStore {
         ))
     }
 
-    pub fn submit(self: &Arc<Self>, op: Op, reply: Reply) {
+    pub fn submit(self: &Arc<Self>, mut errand: Errand) {
         if let Err(fault) = self.check_process() {
-            return reply.send(unsent(fault));
+            return errand.answer(unsent(fault));
         }
         if let Some(client) = self.client.get() {
-            return self.send(Job::new(op, &client.layout, reply));
+            return self.send(Job::new(errand, &client.layout));
         }
         let store = Arc::clone(self);
         self.background.spawn(async move {
             match store.ready(store.settings.response_timeout).await {
-                Ok(()) => store.submit(op, reply),
-                Err(fault) => reply.send(unsent(fault)),
+                Ok(()) => store.submit(errand),
+                Err(fault) => errand.answer(unsent(fault)),
             }
         });
     }
@@ -268,6 +269,7 @@ fn unsent(fault: Fault) -> Answer {
     Answer {
         result: Err(fault),
         uncertain: false,
+        at: Time::now(),
     }
 }
 
@@ -300,7 +302,7 @@ impl Router for RedisStore {
     }
 
     fn repeat(self: Arc<Self>, release: Op) {
-        self.submit(release, Pending::channel().0);
+        self.submit(Errand::awaited(release).0);
     }
 
     fn refresh_routes(self: Arc<Self>) {

@@ -2,13 +2,14 @@
 
 use crate::store::redis::protocol::Shape;
 use crate::store::redis::protocol::layout::Layout;
-use crate::store::{Action, Answer, Fault, Op, Outcome, Reply};
+use crate::store::{Action, Answer, Errand, Fault, Outcome};
+use crate::time::Time;
 
 /// Redirects, splits and reloads end well within this, unless the cluster contradicts itself.
 const MAX_RESENDS: u8 = 8;
 
 pub(crate) struct Job {
-    pub op: Op,
+    pub errand: Errand,
     pub shape: Shape,
     pub slot: u16,
     /// It follows an ASK redirect.
@@ -22,14 +23,14 @@ pub(crate) struct Job {
     /// The replicas were too slow for it once, so it gives them longer.
     pub patient: bool,
     resends: u8,
-    reply: Reply,
 }
 
 impl Job {
-    pub fn new(op: Op, layout: &Layout, reply: Reply) -> Self {
-        let (shape, slot) = (Shape::of(&op, layout), layout.routing_slot(&op.key));
+    pub fn new(errand: Errand, layout: &Layout) -> Self {
+        let op = &errand.op;
+        let (shape, slot) = (Shape::of(op, layout), layout.routing_slot(&op.key));
         Self {
-            op,
+            errand,
             shape,
             slot,
             asking: false,
@@ -38,7 +39,6 @@ impl Job {
             reconnected: false,
             patient: false,
             resends: 0,
-            reply,
         }
     }
 
@@ -58,11 +58,11 @@ impl Job {
 
     /// Whether it counts only once a replica has it.
     pub fn needs_replica(&self) -> bool {
-        self.op.action.needs_replica()
+        self.errand.op.action.needs_replica()
     }
 
     pub fn is_acquire(&self) -> bool {
-        matches!(self.op.action, Action::Acquire(_))
+        matches!(self.errand.op.action, Action::Acquire(_))
     }
 
     /// The job, unless it has been sent too often; then it fails.
@@ -83,12 +83,23 @@ impl Job {
         self.answer(Err(fault.clone()));
     }
 
-    /// Answers, and gives the operation back.
-    pub fn answer(self, result: Result<Outcome, Fault>) -> Op {
-        self.reply.send(Answer {
+    pub fn answer(mut self, result: Result<Outcome, Fault>) {
+        self.answer_at(Time::now(), result);
+    }
+
+    /// Answers it where it is, in a batch that came `at` this time.
+    pub fn answer_at(&mut self, at: Time, result: Result<Outcome, Fault>) {
+        let uncertain = self.uncertain;
+        self.errand.answer(Answer {
             result,
-            uncertain: self.uncertain,
+            uncertain,
+            at,
         });
-        self.op
+    }
+
+    /// Takes it out of its batch.
+    pub fn take(&mut self) -> Self {
+        let errand = self.errand.take();
+        Self { errand, ..*self }
     }
 }

@@ -181,7 +181,7 @@ impl Server {
             true => Lane::Replicated,
             false => Lane::General,
         };
-        let current = match job.op.action {
+        let current = match job.errand.op.action {
             // These keep a hold alive, and an application's runtime may stall.
             Action::Renew { .. } | Action::Verify { .. } | Action::Reclaim(_) => None,
             _ => Handle::try_current().ok(),

@@ -67,7 +67,10 @@ impl Server {
         };
         let concerns_a_hold = |job: &Job| {
             job.needs_replica()
-                || matches!(job.op.action, Action::Verify { .. } | Action::Reclaim(_))
+                || matches!(
+                    job.errand.op.action,
+                    Action::Verify { .. } | Action::Reclaim(_)
+                )
         };
         if batch.jobs.iter().any(concerns_a_hold) {
             self.plan(&mut batch);
@@ -108,7 +111,7 @@ impl Server {
         let mut answers = Vec::new();
         let held_back = batch.jobs.extract_if(.., |job| {
             let answer = hold_back(
-                &mut job.op.action,
+                &mut job.errand.op.action,
                 grace,
                 recovering,
                 evicting.as_ref(),
@@ -130,12 +133,12 @@ impl Server {
 
     fn write_calls(&self, batch: &mut Batch, session: &Session, commands: &mut Commands) {
         for jobs in batch.jobs.chunk_by(Job::shares_call_with) {
-            let ops: SmallVec<[_; 8]> = jobs.iter().map(|job| &job.op).collect();
+            let ops: SmallVec<[_; 8]> = jobs.iter().map(|job| &job.errand.op).collect();
             let expires = ops.iter().filter_map(|op| op.action.expires()).min();
             let context = Context {
                 layout: &self.client.layout,
                 scripts: &session.scripts,
-                deadline: expires.map_or(0, |expires| session.server_time_at(expires)),
+                deadline: expires.map_or(0, |expires| session.server_time_at(expires.into())),
                 asking: jobs[0].asking,
             };
             let call = Call::encode(jobs[0].shape, &ops, &context, commands);
@@ -163,7 +166,7 @@ impl Server {
 impl Knowledge {
     /// Keeps the monitor at work for as long as `jobs` may leave a hold here.
     fn note_use(&mut self, jobs: &[Job], now: Instant) {
-        let leases = jobs.iter().filter_map(|job| match &job.op.action {
+        let leases = jobs.iter().filter_map(|job| match &job.errand.op.action {
             Action::Acquire(acquire) => Some(acquire.ttl),
             Action::Reclaim(reclaim) => Some(reclaim.ttl),
             Action::Renew { ttl } | Action::Extend { ttl } | Action::Verify { ttl } => Some(*ttl),
@@ -192,7 +195,7 @@ fn hold_back(
             recovering.map(|remaining| Ok(Outcome::Recovering { remaining }))
         }
         (Action::Reclaim(reclaim), Some(grace)) if now < grace.earliest_end => {
-            reclaim.expires = reclaim.expires.min(grace.earliest_end);
+            reclaim.expires = reclaim.expires.min(grace.earliest_end.into());
             None
         }
         (Action::Reclaim(_), _) => Some(Ok(Outcome::Absent)),

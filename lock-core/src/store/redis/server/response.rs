@@ -17,20 +17,21 @@ use crate::store::redis::replication::Replication;
 use crate::store::redis::transport::faults::{self, Remedy};
 use crate::store::redis::transport::pipe::Pipe;
 use crate::store::{Action, Fault, Outcome};
+use crate::time::Time;
 
 /// One batch's replies, as they are read.
 struct Response<'a> {
     server: &'a Server,
     session: &'a Session,
     pipe: &'a Pipe<Server>,
-    now: Instant,
+    now: Time,
     writes: Writes,
 }
 
 impl Server {
     pub(super) fn respond(
         &self,
-        batch: Batch,
+        mut batch: Batch,
         replies: &mut Vec<Value>,
         session: &Session,
         pipe: &Pipe<Self>,
@@ -52,11 +53,11 @@ impl Server {
             server: self,
             session,
             pipe,
-            now,
+            now: now.into(),
             writes: Writes::new(batch.epoch, asked),
         };
 
-        let (mut jobs, mut replies) = (batch.jobs.into_iter(), replies.drain(..));
+        let (mut jobs, mut replies) = (batch.jobs.iter_mut().enumerate(), replies.drain(..));
         for (call, size) in batch.calls {
             let jobs = jobs.by_ref().take(size);
             match call.decode(&self.client.layout, &mut replies) {
@@ -64,15 +65,15 @@ impl Server {
                     if let Some(time) = decoded.server_time {
                         session.saw_server_time(time, now);
                     }
-                    for job in jobs {
-                        let verdict = decoded.next(&job.op);
-                        response.follow(job, verdict);
+                    for (place, job) in jobs {
+                        let verdict = decoded.next(&job.errand.op);
+                        response.follow(place, job, verdict);
                     }
                 }
-                Err(error) => response.remedy(jobs.collect(), &error),
+                Err(error) => response.remedy(jobs.map(|it| it.1.take()).collect(), &error),
             }
         }
-        self.settle(response.writes, acknowledged);
+        self.settle(response.writes.among(batch.jobs), acknowledged);
         for (job, answer) in batch.held_back {
             job.answer(answer);
         }
@@ -117,36 +118,42 @@ impl Server {
 }
 
 impl Response<'_> {
-    fn follow(&mut self, mut job: Job, verdict: Verdict) {
+    fn follow(&mut self, place: usize, job: &mut Job, verdict: Verdict) {
         match verdict {
-            Verdict::Answer(Ok(outcome)) => self.conclude(job, outcome),
-            Verdict::Answer(Err(fault)) => drop(job.answer(Err(fault))),
-            Verdict::Late => self.came_late(job),
+            Verdict::Answer(Ok(outcome)) => self.conclude(place, job, outcome),
+            Verdict::Answer(Err(fault)) => job.answer_at(self.now, Err(fault)),
+            Verdict::Late => self.came_late(job.take()),
             Verdict::Then(shape) => {
                 job.shape = shape;
-                self.server.resend(job);
+                self.server.resend(job.take());
             }
         }
     }
 
-    fn conclude(&mut self, mut job: Job, outcome: Outcome) {
+    fn conclude(&mut self, place: usize, job: &mut Job, outcome: Outcome) {
         let server = self.server;
         if let Outcome::Resumed { ttl, .. } = outcome {
-            server.knowledge.lock().watch_until(self.now + ttl);
+            server.knowledge.lock().watch_until((self.now + ttl).into());
         }
-        match (&job.op.action, &outcome) {
+        match (&job.errand.op.action, &outcome) {
             // The lock may have gone with an earlier server, which is no fault of its holder's.
             (Action::Release { .. } | Action::Keep { .. }, Outcome::Absent) => {
-                job.uncertain |= server.knowledge.lock().health.grace(self.now).is_some();
+                job.uncertain |= server
+                    .knowledge
+                    .lock()
+                    .health
+                    .grace(self.now.into())
+                    .is_some();
             }
             (_, Outcome::Absent) => {}
             // A refusal too, since it may be due to someone's grant that won't count either.
-            _ if job.needs_replica() => return self.writes.push(job, outcome),
+            _ if job.needs_replica() => return self.writes.push(place, outcome),
             _ => {}
         }
-        let op = job.answer(Ok(outcome));
+        job.answer_at(self.now, Ok(outcome));
+        let op = &job.errand.op;
         if matches!(op.action, Action::Release { .. }) && server.replicated.load(Relaxed) {
-            server.releases.record(op);
+            server.releases.record(op.clone());
             if server.retired.load(SeqCst) {
                 server.repeat_releases();
             }
@@ -155,11 +162,11 @@ impl Response<'_> {
 
     fn came_late(&self, job: Job) {
         let (server, timeout) = (self.server, self.server.client.settings.response_timeout);
-        let expires = job.op.action.expires().unwrap_or(self.now);
+        let expires = job.errand.op.action.expires().unwrap_or(self.now);
         if expires > self.now {
             // The server's clock jumped, or an older job set the call's deadline.
             server.resend(job);
-        } else if job.is_acquire() && expires < self.session.opened + timeout {
+        } else if job.is_acquire() && expires < (self.session.opened + timeout).into() {
             // Its time went on waiting for this connection, which works.
             let remaining = Duration::ZERO;
             job.answer(Ok(Outcome::Recovering { remaining }));
@@ -212,7 +219,7 @@ impl Response<'_> {
         let together = jobs.len() > 1;
         for mut job in jobs {
             // A release must not wait for the fencing counter's slot to finish moving.
-            let simplified = match &mut job.op.action {
+            let simplified = match &mut job.errand.op.action {
                 Action::Release { last_token, .. } if !together => last_token.take().is_some(),
                 _ => false,
             };

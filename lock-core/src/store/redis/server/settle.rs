@@ -11,7 +11,10 @@ use crate::store::{Fault, Hint, Outcome};
 
 /// What one batch did that counts only if it would survive the server.
 pub(super) struct Writes {
-    outcomes: SmallVec<[(Job, Outcome); 1]>,
+    /// The whole batch, since jobs are too large to sort out.
+    jobs: Vec<Job>,
+    /// Each with the place of its job.
+    outcomes: SmallVec<[(usize, Outcome); 1]>,
     epoch: u64,
     sent: Instant,
     acknowledged: u32,
@@ -20,6 +23,7 @@ pub(super) struct Writes {
 impl Writes {
     pub fn new(epoch: u64, sent: Instant) -> Self {
         Self {
+            jobs: Vec::new(),
             outcomes: SmallVec::new(),
             epoch,
             sent,
@@ -27,12 +31,17 @@ impl Writes {
         }
     }
 
-    pub fn push(&mut self, job: Job, outcome: Outcome) {
-        self.outcomes.push((job, outcome));
+    pub fn push(&mut self, place: usize, outcome: Outcome) {
+        self.outcomes.push((place, outcome));
     }
 
-    fn into_jobs(self) -> impl Iterator<Item = Job> {
-        self.outcomes.into_iter().map(|(mut job, _)| {
+    pub fn among(self, jobs: Vec<Job>) -> Self {
+        Self { jobs, ..self }
+    }
+
+    fn into_jobs(mut self) -> impl Iterator<Item = Job> {
+        self.outcomes.into_iter().map(move |(place, _)| {
+            let mut job = self.jobs[place].take();
             job.uncertain = true;
             job
         })
@@ -83,7 +92,7 @@ impl Server {
     }
 
     /// Gives the writes back if too few replicas have them.
-    fn settle_now(&self, writes: Writes) -> Option<Writes> {
+    fn settle_now(&self, mut writes: Writes) -> Option<Writes> {
         if self.epoch.load(SeqCst) != writes.epoch {
             writes.into_jobs().for_each(|job| self.resend(job));
             return None;
@@ -100,10 +109,12 @@ impl Server {
         if has_spread {
             self.releases.confirm(writes.sent);
         }
-        for (job, outcome) in writes.outcomes {
+        let now = now.into();
+        for (place, outcome) in writes.outcomes {
+            let job = &mut writes.jobs[place];
             match &evicting {
-                Some(fault) if job.is_acquire() => job.abandon(fault),
-                _ => drop(job.answer(Ok(outcome))),
+                Some(fault) if job.is_acquire() => job.take().abandon(fault),
+                _ => job.answer_at(now, Ok(outcome)),
             }
         }
         // The engine may have checked its holds just before it heard of these.
