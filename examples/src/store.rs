@@ -34,10 +34,20 @@ impl Store {
 
     /// Finds or starts the store, and prints which it is.
     pub fn start() -> Result<Self> {
+        // A throwaway server that is never restarted has no earlier holders to wait for.
+        Self::start_with("?restart_grace=0s")
+    }
+
+    /// The same, for a program that will [`restart`](Self::restart) it.
+    pub fn start_restartable() -> Result<Self> {
+        Self::start_with("")
+    }
+
+    fn start_with(throwaway_settings: &str) -> Result<Self> {
         let memory = |why| Place::Memory(LockClient::in_memory(), why);
         let url = env::var(URL_VARIABLE).unwrap_or_default();
         let place = match url.trim() {
-            "" => match Throwaway::start()? {
+            "" => match Throwaway::start(throwaway_settings)? {
                 Some(server) => Place::Throwaway(server),
                 None => memory("REDIS_URL is not set and redis-server is not installed"),
             },
@@ -119,7 +129,7 @@ struct Throwaway {
 
 impl Throwaway {
     /// `None` if Redis is not installed.
-    fn start() -> Result<Option<Self>> {
+    fn start(settings: &str) -> Result<Option<Self>> {
         // Another program may take the port before the server binds it.
         let mut retries = 0..2;
         loop {
@@ -128,7 +138,7 @@ impl Throwaway {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 process => process.context("cannot start redis-server")?,
             };
-            let url = format!("redis://127.0.0.1:{port}");
+            let url = format!("redis://127.0.0.1:{port}{settings}");
             let mut server = Self { process, port, url };
             match server.await_ready() {
                 Err(_) if retries.next().is_some() => {}

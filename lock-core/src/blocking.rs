@@ -38,7 +38,7 @@ impl LockRequest {
     pub fn run_blocking<T>(self, work: impl FnOnce() -> T) -> Result<T, LockError> {
         let guard = self.scoped().blocking()?;
         let output = guard
-            .span
+            .span()
             .in_scope(|| guard.new_scope().enter_blocking(work));
         let on_lost = guard.on_lost;
         on_lost.verdict(guard.unlock_blocking(), output)

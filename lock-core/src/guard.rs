@@ -144,7 +144,8 @@ pub struct LockGuard {
     pub(crate) pins: Pins,
     pub(crate) client: LockClient,
     pub(crate) on_lost: OnLost,
-    pub(crate) span: Span,
+    /// Boxed, since it is large and seldom wanted.
+    span: Option<Box<Span>>,
     /// Lists it as a guard of the task that took it, until it is `run`.
     entry: Option<Entry>,
     /// The ticket that it was resumed with.
@@ -156,7 +157,7 @@ impl LockGuard {
         client: LockClient,
         pins: Pins,
         on_lost: OnLost,
-        span: Span,
+        span: Option<Span>,
         entry: Option<Entry>,
     ) -> Self {
         let levels = pins.iter().map(|pin| Arc::clone(pin.level())).collect();
@@ -170,7 +171,7 @@ impl LockGuard {
             pins,
             client,
             on_lost,
-            span,
+            span: span.map(Box::new),
             entry,
             ticket: None,
         }
@@ -336,13 +337,17 @@ impl LockGuard {
         });
         self.new_scope()
             .enter(watched)
-            .instrument(self.span.clone())
+            .instrument(self.span())
             .await
     }
 
     /// Sets what the release of its one key is to do besides.
     pub(crate) fn part_with(&self, parting: Option<Parting>) {
         self.hold.levels[0].lease.usage().parting = parting.map(Arc::new);
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.span.as_deref().map_or_else(Span::none, Span::clone)
     }
 
     pub(crate) fn new_scope(&self) -> Scope {

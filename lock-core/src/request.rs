@@ -324,7 +324,8 @@ impl LockRequest {
         let (key, label) = (self.first_key()?, &self.terms.label);
         self.validate().map_err(|cause| key.invalid(cause))?;
 
-        let span = if_debugging(|| debug_span!("lock.wait", %key, lock = label.as_str()));
+        let span = is_debugging().then(|| debug_span!("lock.wait", %key, lock = label.as_str()));
+        let span = span.unwrap_or_else(Span::none);
         let pins = match (&self.keys()?[..], limit) {
             (keys, WaitLimit::WhileHolding) if holdings.any() => {
                 let nested = self.take_while_holding(keys, wait, holdings);
@@ -349,7 +350,8 @@ impl LockRequest {
         let listed = !self.terms.caller.scoped && !lifecycle.is_shutting_down();
         let entry = listed.then(|| task.list(pins[0].level()));
         let token = highest_token(pins.iter().map(Pinned::level));
-        let span = if_debugging(|| debug_span!("lock.hold", %key, lock = label.as_str(), token));
+        let span =
+            is_debugging().then(|| debug_span!("lock.hold", %key, lock = label.as_str(), token));
         Ok(LockGuard::new(
             self.client.clone(),
             pins,
@@ -477,11 +479,8 @@ async fn confirm_one(pin: &Pinned, lease: Option<Duration>, token: i64) -> Resul
 }
 
 /// With tracing's `log` feature, which axum turns on, even a disabled span costs at each poll.
-fn if_debugging(span: impl FnOnce() -> Span) -> Span {
-    match LevelFilter::current() >= LevelFilter::DEBUG {
-        true => span(),
-        false => Span::none(),
-    }
+fn is_debugging() -> bool {
+    LevelFilter::current() >= LevelFilter::DEBUG
 }
 
 pub(crate) fn unless_busy<T>(outcome: Result<T, LockError>) -> Result<Option<T>, LockError> {

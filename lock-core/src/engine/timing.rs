@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::time::Time;
 
-pub(super) struct Timing {
+pub(crate) struct Timing {
     pub watchdog_timeout: Duration,
     pub response_timeout: Duration,
     pub warn_after: Duration,

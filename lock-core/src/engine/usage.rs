@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::safety::Closed;
 use super::terms::Terms;
 use crate::LossReason;
 use crate::store::Parting;
@@ -22,9 +21,6 @@ pub(crate) struct Usage {
     pub(super) is_being_checked: bool,
     /// Whether the lock was still held, once an awaited release has ended.
     pub(super) released: Option<Result<(), LossReason>>,
-    /// The owner of a lost lease. It is released only once the holder's work has stopped, and
-    /// waits here so that a forgotten guard leaves nothing in the queue.
-    pub(super) lost: Option<Box<Closed>>,
 }
 
 impl Usage {
@@ -37,7 +33,6 @@ impl Usage {
             parting: terms.unmarking(),
             is_being_checked: false,
             released: None,
-            lost: None,
         }
     }
 

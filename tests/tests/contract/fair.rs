@@ -15,9 +15,6 @@ everywhere!(&[Kind::Fair] =>
 );
 on_servers!(&[Kind::Fair] => a_live_waiter_keeps_its_place_for_longer_than_a_dead_one_would);
 
-/// Lets a local waiter, which shows no subscription of its own, reach the store's queue.
-const SETTLE: std::time::Duration = millis(150);
-
 async fn waiters_are_served_in_order_of_arrival_across_clients(case: &Case) {
     let clients: [_; 3] = case.clients().await;
     let guard = case.lock(&clients[0]).await.unwrap();
@@ -27,7 +24,7 @@ async fn waiters_are_served_in_order_of_arrival_across_clients(case: &Case) {
             case.queue(&clients[client], case.lock(&clients[client]))
                 .await,
         );
-        sleep(SETTLE).await;
+        case.until_places(waiters.len()).await;
     }
     drop(guard);
     // Whoever got in out of turn would keep the lock, and block this loop.
@@ -95,7 +92,7 @@ async fn a_fair_waiter_behind_a_local_writer_is_woken_too(case: &Case) {
         let fair = case
             .queue_work(&locks, case.lock(&locks).run(async {}))
             .await;
-        sleep(millis(50)).await;
+        case.until_places(1).await;
         guard.unlock().await.unwrap();
         tokio::spawn(async { writer.await.unwrap().and(fair.await.unwrap()) })
     };

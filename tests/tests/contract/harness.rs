@@ -1,13 +1,16 @@
 //! Runs each test on each store, with one thread per kind of lock.
 
+use std::pin::pin;
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
+use futures_util::future::poll_immediate;
 use lock_core::{ClientBuilder, ErrorKind, LockClient, LockError, LockGuard, LockRequest};
 use lock_tests::{
     Cluster, Job, Kind, Process, RedisServer, SHORT_LEASE, Sentinel, Task, Waiter, assert_fails,
     eventually, promptly, until_idle,
 };
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 /// Declares `async fn(&Case)`s as tests of the given kinds on every store.
@@ -44,12 +47,13 @@ pub enum Store {
     Cluster,
 }
 
+// Servers start on first use, serve every test, and are killed when this process ends.
+static SINGLE: LazyLock<RedisServer> = LazyLock::new(RedisServer::start);
+static SENTINEL: LazyLock<Sentinel> = LazyLock::new(Sentinel::start);
+static CLUSTER: LazyLock<Cluster> = LazyLock::new(Cluster::start);
+
 impl Store {
-    /// Servers start on first use, serve every test, and are killed when this process ends.
     fn url(self) -> String {
-        static SINGLE: LazyLock<RedisServer> = LazyLock::new(RedisServer::start);
-        static SENTINEL: LazyLock<Sentinel> = LazyLock::new(Sentinel::start);
-        static CLUSTER: LazyLock<Cluster> = LazyLock::new(Cluster::start);
         match self {
             Self::Memory => "memory://".to_owned(),
             Self::Single => SINGLE.url(),
@@ -207,7 +211,17 @@ impl Case {
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
         let before = locks.stats().waiters;
-        let waiter = tokio::spawn(work);
+        let (polled, first_poll) = oneshot::channel();
+        let waiter = tokio::spawn(async {
+            let mut work = pin!(work);
+            let early = poll_immediate(&mut work).await;
+            let _ = polled.send(());
+            match early {
+                Some(output) => output,
+                None => work.await,
+            }
+        });
+        first_poll.await.unwrap();
         eventually("the waiter is queued", async || {
             assert!(!waiter.is_finished(), "the request did not wait");
             let stats = locks.stats();
@@ -216,6 +230,24 @@ impl Case {
         })
         .await;
         waiter
+    }
+
+    /// Waits until the store's queue has `count` places. In memory, a waiter's first poll takes one.
+    pub async fn until_places(&self, count: usize) {
+        let server: &RedisServer = match self.store {
+            Store::Memory => return,
+            Store::Single => &SINGLE,
+            Store::Sentinel => SENTINEL.primary(),
+            Store::Cluster => CLUSTER.owner(&self.name),
+        };
+        eventually("the waiters have their places", async || {
+            let helpers: Vec<String> = server.query(&["KEYS", &format!("{}:*", self.name)]);
+            let queues = helpers.iter().filter(|key| key.ends_with(":queue"));
+            let members =
+                queues.flat_map(|key| server.query::<Vec<String>>(&["ZRANGE", key, "0", "-1"]));
+            members.filter(|member| member.starts_with('@')).count() == count
+        })
+        .await;
     }
 }
 

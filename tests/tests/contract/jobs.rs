@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::harness::Case;
+use futures_util::future::poll_immediate;
 
 everywhere!(&[Kind::Exclusive] =>
     a_period_has_one_run_whoever_starts_in_it,
@@ -28,8 +29,9 @@ const YEAR: Duration = secs(365 * 24 * 3600);
 async fn assert_no_run(case: &Case, locks: &LockClient) {
     let (ran, mut runs) = mpsc::unbounded_channel();
     let job = move || std::future::ready(ran.send(()));
-    let job = tokio::spawn(locks.every(&case.name, YEAR).run(job));
-    tokio::time::sleep(millis(100)).await;
+    let mut job = Box::pin(locks.every(&case.name, YEAR).run(job));
+    assert!(poll_immediate(&mut job).await.is_none());
+    let job = tokio::spawn(job);
     eventually("it sleeps", async || locks.stats().keys == 0).await;
     assert!(locks.shutdown(secs(5)).await.is_clean());
     assert_eq!(promptly("the loop ends", job).await.unwrap(), Ok(()));

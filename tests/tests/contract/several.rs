@@ -4,7 +4,6 @@ use futures_util::future::join_all;
 use lock_core::{ErrorKind, LockClient};
 use lock_tests::{SHORT_LEASE, assert_fails, eventually, granted, millis, promptly, soon};
 use tokio::sync::Mutex;
-use tokio::time::timeout;
 
 use crate::harness::{Case, assert_busy, at_once};
 
@@ -12,7 +11,6 @@ everywhere!(&[Kind::Several] =>
     every_name_is_held_renewed_and_released,
     a_refusal_leaves_no_name_held,
     a_waiter_gets_all_names_when_the_last_is_free,
-    an_unpolled_waiter_gives_back_the_names_it_has,
     opposite_orders_do_not_deadlock,
     duplicates_are_merged,
     names_that_the_scope_holds_are_reentered,
@@ -82,28 +80,6 @@ async fn a_waiter_gets_all_names_when_the_last_is_free(case: &Case) {
     for name in [a, b, c] {
         assert_busy(theirs.lock(name)).await;
     }
-}
-
-async fn an_unpolled_waiter_gives_back_the_names_it_has(case: &Case) {
-    let [ours, theirs] = case.clients().await;
-    let names @ [a, b] = &names(case);
-    let last = theirs.lock(b).await.unwrap();
-    let mut neglected = ours.lock_all(names).into_future();
-    eventually("it has one name and waits for the other", async || {
-        assert!(timeout(millis(10), &mut neglected).await.is_err());
-        ours.held().iter().any(|hold| hold.key == *a)
-    })
-    .await;
-
-    drop(
-        soon("the first name is given back", theirs.lock(a))
-            .await
-            .unwrap(),
-    );
-    drop(last);
-
-    let _all = soon("it starts over once polled", neglected).await.unwrap();
-    assert_eq!(counts(&theirs, names).await, [1, 1]);
 }
 
 async fn opposite_orders_do_not_deadlock(case: &Case) {

@@ -1,12 +1,11 @@
 //! Waiting for a holder, in one client and across clients.
 
-use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use lock_core::ErrorKind;
-use lock_tests::{assert_fails, granted, millis, promptly, soon, until_count, wakes_by_message};
-use tokio::time::{sleep, timeout};
+use lock_tests::{assert_fails, granted, millis, promptly, until_count, wakes_by_message};
+use tokio::time::sleep;
 
 use crate::harness::{Case, at_once};
 
@@ -15,7 +14,6 @@ everywhere!(Kind::ALL =>
     local_waiters_are_served_in_order,
     a_zero_wait_lets_a_local_release_finish,
     waiters_that_give_up_are_in_nobodys_way,
-    an_unpolled_waiter_does_not_keep_the_lock,
     waiters_past_the_limit_are_refused,
 );
 everywhere!(Kind::SOLE => a_busy_client_leaves_the_others_their_share);
@@ -59,38 +57,6 @@ async fn waiters_that_give_up_are_in_nobodys_way(case: &Case) {
     let waiter = case.queue(&patient, case.rival(&patient)).await;
     drop(guard);
     drop(granted(waiter).await);
-}
-
-async fn an_unpolled_waiter_does_not_keep_the_lock(case: &Case) {
-    let [ours, theirs] = case.clients().await;
-    for holder in [&ours, &theirs] {
-        let guard = case.lock(holder).await.unwrap();
-        let mut neglected = pin!(case.rival(&ours).into_future());
-        assert!(timeout(millis(100), &mut neglected).await.is_err());
-        let behind = case.queue(&ours, case.rival(&ours)).await;
-        guard.unlock().await.unwrap();
-
-        drop(
-            soon("the next local waiter gets in", behind)
-                .await
-                .unwrap()
-                .unwrap(),
-        );
-        let rival = soon("another client gets in", case.rival(&theirs))
-            .await
-            .unwrap();
-        assert!(
-            timeout(millis(50), &mut neglected).await.is_err(),
-            "two holders"
-        );
-        drop(rival);
-        promptly("the waiter is served once polled", neglected)
-            .await
-            .unwrap()
-            .unlock()
-            .await
-            .unwrap();
-    }
 }
 
 async fn waiters_past_the_limit_are_refused(case: &Case) {

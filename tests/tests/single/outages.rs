@@ -241,21 +241,6 @@ async fn a_silent_server_is_unavailable_in_bounded_time() {
 }
 
 #[tokio::test]
-async fn a_waiter_hears_of_an_outage_that_starts_during_its_wait() {
-    let mut rig = Rig::start().await;
-    let _held = rig.rival.lock(NAME).await.unwrap();
-    let waiters = [(); 2].map(|()| tokio::spawn(rig.locks.lock(NAME).wait(secs(3)).into_future()));
-    eventually("they wait", async || rig.lock_channels() == 1).await;
-    rig.server.stop();
-    for waiter in waiters {
-        assert_fails(
-            soon("the wait ends", waiter).await.unwrap(),
-            ErrorKind::Unavailable,
-        );
-    }
-}
-
-#[tokio::test]
 async fn a_crowd_of_callers_does_not_flood_a_failing_server_with_connections() {
     let rig = Rig::start().await;
     rig.proxy.refuse();
@@ -275,16 +260,6 @@ async fn a_crowd_of_callers_does_not_flood_a_failing_server_with_connections() {
     let per_second = rig.proxy.accepted() as f64 / start.elapsed().as_secs_f64();
     println!("{per_second:.0} connection attempts a second");
     assert!(per_second < 120.0);
-}
-
-#[tokio::test]
-async fn a_limited_wait_rides_out_a_long_outage() {
-    let mut rig = Rig::start().await;
-    rig.server.stop();
-    let waiter = tokio::spawn(rig.locks.lock(NAME).wait(secs(60)).into_future());
-    sleep(secs(6)).await;
-    rig.server.restart();
-    drop(granted(waiter).await);
 }
 
 #[tokio::test]

@@ -24,7 +24,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(55);
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let mut store = Store::start()?;
+    let mut store = Store::start_restartable()?;
     match Twin::enter() {
         Some(ledger_url) => Instance::run_as_twin(&store, ledger_url).await,
         None => timeout(TIME_LIMIT, demo(&mut store))

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::key::Key;
 use crate::store::{Owner, Serial};
 use crate::time::Time;
 
@@ -39,17 +38,8 @@ pub(crate) struct Deadlines {
 }
 
 impl Deadlines {
-    /// Has `timer` go off at `at`, or sooner: an earlier setting stays, which spares most updates.
-    pub(super) fn set(&mut self, alarm: &mut Alarm, timer: Timer, key: &Key, at: Time) {
-        if alarm.is_none_or(|earlier| at < earlier) {
-            *alarm = Some(at);
-            let key_hash = key.hash_code();
-            self.heap.push(Reverse(Deadline {
-                at,
-                key_hash,
-                timer,
-            }));
-        }
+    pub(super) fn push(&mut self, deadline: Deadline) {
+        self.heap.push(Reverse(deadline));
     }
 
     /// No timer goes off before this.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::{Deadlines, Timer};
+use super::deadlines::{Alarm, Deadline, Deadlines, Timer};
 use crate::LossReason;
 use crate::engine::safety::{Lease, Owners, Request, Suspicion};
 use crate::engine::terms::{Caller, EarlierLocks};
@@ -115,6 +115,19 @@ impl Context<'_> {
             waiter: Serial::default(),
         };
         self.effects.push(Effect::Send(op, receipt, route));
+    }
+
+    /// Has `timer` go off at `at`, or sooner: an earlier setting stays, which spares most updates.
+    pub(super) fn set_alarm(&mut self, alarm: &mut Alarm, timer: Timer, key: &Key, at: Time) {
+        if alarm.is_none_or(|earlier| at < earlier) {
+            *alarm = Some(at);
+            let key_hash = key.hash_code();
+            self.deadlines.push(Deadline {
+                at,
+                key_hash,
+                timer,
+            });
+        }
     }
 
     pub(super) fn report(&mut self, report: Report) {

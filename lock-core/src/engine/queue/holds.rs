@@ -55,16 +55,13 @@ impl Queue {
         }
         match hold.lease().check(now) {
             Ok(end) => {
-                let at = [hold.due(), holder.warn_at]
-                    .into_iter()
-                    .flatten()
-                    .fold(end, Time::min);
-                cx.deadlines
-                    .set(&mut holder.alarm, Timer::Owner(owner), &self.key, at);
+                let sooner = [hold.due(), holder.warn_at].into_iter().flatten();
+                let at = sooner.fold(end, Time::min);
+                cx.set_alarm(&mut holder.alarm, Timer::Owner(owner), &self.key, at);
             }
             Err(reason) => {
                 let lease = Arc::clone(hold.lease());
-                lease.usage().lost = self.close(owner, cx).map(|(closed, _)| Box::new(closed));
+                *lease.lost.lock() = self.close(owner, cx).map(|(closed, _)| Box::new(closed));
                 cx.effects.push(Effect::Changed(Arc::clone(&lease)));
                 cx.report(Report::Lost(lease, reason));
                 self.note_local_news(cx);
@@ -72,7 +69,8 @@ impl Queue {
         }
     }
 
-    fn close(
+    /// Ends a hold, if `owner` has one. Also gives what a check of its lease would have given.
+    pub(super) fn close(
         &mut self,
         owner: Owner,
         cx: &mut Context<'_>,
@@ -114,7 +112,7 @@ impl Queue {
             holder.warn_at = (!indefinite).then(|| cx.now + cx.timing.warn_after);
             // An alarm this early serves a short hold's release too.
             let soon = cx.now + cx.timing.response_timeout;
-            (cx.deadlines).set(&mut holder.alarm, Timer::Owner(owner), &self.key, soon);
+            cx.set_alarm(&mut holder.alarm, Timer::Owner(owner), &self.key, soon);
         }
         self.set_state(id, State::Offered(lease));
         self.wake(id, cx);
@@ -128,11 +126,8 @@ impl Queue {
             |it: &&Arc<Lease>| it.owner != lease.owner && !it.kind.mixes_with(lease.kind);
         let token = lease.usage().token;
         for other in self.leases().filter(conflicts).cloned().collect::<Vec<_>>() {
-            let older = if other.usage().token > token {
-                lease
-            } else {
-                &other
-            };
+            let is_newer = other.usage().token > token;
+            let older = if is_newer { lease } else { &other };
             let _ = older.end(LossReason::Removed, cx.now);
             self.tend_hold(other.owner, cx);
         }
@@ -173,43 +168,18 @@ impl Queue {
     }
 
     /// Hands the lock to the next waiter, or else releases it.
-    pub(super) fn unlock(&mut self, lease: Arc<Lease>, mut route: Route, cx: &mut Context<'_>) {
-        if self.hand_over(&lease, cx).is_some() {
-            return lease.usage().released = Some(Ok(()));
-        }
-        let alarm = self.alarm(Timer::Owner(lease.owner));
-        let held = self.close(lease.owner, cx);
-        let (was_held, kind) = (held.is_some(), lease.kind);
-        let (closed, verdict) = held.unwrap_or_else(|| {
-            let lost = lease.usage().lost.take();
-            (
-                *lost.expect("a lease is unlocked once"),
-                lease.check(cx.now),
-            )
-        });
-        if let Err(reason) = verdict {
-            if was_held {
-                cx.report(Report::Lost(Arc::clone(&lease), reason));
-            }
-            // A holder who has lost the lock need not wait for the store. A lease that ran out since
-            // its last check covered the work, but nobody knows when one was removed.
-            let is_removed = reason == LossReason::Removed;
-            lease.usage().released = Some(if is_removed { Err(reason) } else { Ok(()) });
-            route = Route::Background;
-        }
-        self.release(closed, lease, route, verdict.ok(), alarm, cx);
-        if was_held {
-            self.note_leaving(kind, cx);
+    pub(super) fn unlock(&mut self, lease: Arc<Lease>, route: Route, cx: &mut Context<'_>) {
+        match self.hand_over(&lease, cx) {
+            Some(()) => lease.usage().released = Some(Ok(())),
+            None => self.release(lease, route, cx),
         }
     }
 
     fn hand_over(&mut self, lease: &Lease, cx: &mut Context<'_>) -> Option<()> {
         let id = self.line.first_key()?;
-        let next = self
-            .waiters
-            .get(id)
-            .filter(|it| matches!(it.state, State::Queued))?;
-        if Policy::of(lease.kind).shares != Shares::HandOver || cx.shutting_down {
+        let next = self.waiters.get(id)?;
+        let hands_over = Policy::of(lease.kind).shares == Shares::HandOver && !cx.shutting_down;
+        if !hands_over || !matches!(next.state, State::Queued) {
             return None;
         }
         let holder = self.owners.get_mut(lease.owner)?.as_holder()?;

@@ -7,8 +7,12 @@
 //! A waiter sends its own requests when it is polled, and a grant is only offered to it. One that
 //! is woken and then not polled is evicted, so a neglected future keeps nothing from others.
 //!
+//! A granted waiter's owner moves on to [`holds`], and from there, or from a waiter that leaves, to
+//! [`release`].
+//!
 //! Nothing here reads a clock or does I/O. An [`Event`] or a poll goes in, and [`Effect`]s come out.
 
+mod answers;
 mod deadlines;
 mod effects;
 mod holds;
@@ -255,10 +259,6 @@ impl Queue {
 
     fn pace(&self) -> Option<&Pace> {
         self.contention.as_ref().map(|it| &it.pace)
-    }
-
-    fn releases_heard(&self) -> u32 {
-        self.contention.as_ref().map_or(0, |it| it.turns.heard())
     }
 
     fn note_success(&mut self) {

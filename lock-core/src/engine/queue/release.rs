@@ -6,7 +6,6 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::deadlines::Alarm;
 use super::{Context, Effect, Entry, Queue, Report, Route, Timer};
@@ -27,7 +26,7 @@ pub(super) struct Release {
     release_at: Option<Time>,
     /// After a failure, nothing is sent before this.
     paused_until: Option<Time>,
-    sent: Option<(Request, Task)>,
+    sent: Option<(Request, GivesBack)>,
     farewell: Option<Farewell>,
     /// It is counted as on its way, and so worth waiting for.
     is_leaving: bool,
@@ -37,9 +36,9 @@ pub(super) struct Release {
 }
 
 #[derive(Clone, Copy)]
-enum Task {
-    Release,
-    LeaveQueue,
+enum GivesBack {
+    Hold,
+    Place,
 }
 
 /// A holder's release, until its first answer.
@@ -73,9 +72,7 @@ impl Release {
 
     /// The oldest request that is awaited.
     fn in_flight(&self) -> Option<Request> {
-        self.closed
-            .acquire
-            .or(self.sent.map(|(request, _)| request))
+        (self.closed.acquire).or(self.sent.map(|it| it.0))
     }
 
     /// When there is something to send, once nothing is in flight.
@@ -84,31 +81,24 @@ impl Release {
         Some(self.paused_until.map_or(due, |pause| pause.max(due)))
     }
 
-    fn next_task(&mut self, now: Time) -> Option<(Task, Action)> {
+    fn next_action(&mut self, now: Time) -> Option<(GivesBack, Action)> {
         self.place_until.take_if(|until| *until <= now);
         if self.sent.is_some() || self.paused_until.is_some_and(|until| now < until) {
             return None;
         }
         if self.release_at.take_if(|at| *at <= now).is_none() {
             let leaves = self.place_until.is_some() && self.closed.acquire.is_none();
-            return leaves.then_some((Task::LeaveQueue, Action::Leave));
+            return leaves.then_some((GivesBack::Place, Action::Leave));
         }
-        let (last_token, parting) = (self.closed.last_token, self.parting.clone());
-        Some(match parting {
-            None if now < self.keep_until => (
-                Task::Release,
-                Action::Keep {
-                    ttl: self.keep_until - now,
-                },
-            ),
-            _ => (
-                Task::Release,
-                Action::Release {
-                    last_token,
-                    parting,
-                },
-            ),
-        })
+        let (last_token, ttl) = (self.closed.last_token, self.keep_until - now);
+        let action = match self.parting.clone() {
+            None if !ttl.is_zero() => Action::Keep { ttl },
+            parting => Action::Release {
+                last_token,
+                parting,
+            },
+        };
+        Some((GivesBack::Hold, action))
     }
 
     /// Takes in the answer to request `serial`. Gives that request if it was a release.
@@ -128,7 +118,7 @@ impl Release {
             }
             return None;
         }
-        let (request, task) = self.sent.take_if(|(it, _)| it.serial == serial)?;
+        let (request, what) = self.sent.take_if(|(it, _)| it.serial == serial)?;
         let retries = answer.result.as_ref().is_err_and(|fault| {
             let expiry = self.keep_until.max(self.since + closed.length);
             fault.is_transient() && now < expiry + cx.timing.response_timeout
@@ -136,14 +126,12 @@ impl Release {
         if retries {
             self.paused_until = Some(now + retry_pause(now - self.since));
         }
-        let Task::Release = task else {
+        let GivesBack::Hold = what else {
             self.place_until.take_if(|_| !retries);
             return None;
         };
         let again = match answer.result {
-            Ok(_) => closed
-                .unanswered_until
-                .filter(|until| *until > request.sent),
+            Ok(_) => closed.unanswered_until.filter(|it| *it > request.sent),
             Err(_) => retries.then_some(now),
         };
         self.release_at = self.release_at.or(again);
@@ -154,30 +142,40 @@ impl Release {
 }
 
 impl Queue {
-    /// Releases the owner of `lease`.
-    pub(super) fn release(
-        &mut self,
-        closed: Closed,
-        lease: Arc<Lease>,
-        route: Route,
-        trusted_until: Option<Time>,
-        alarm: Alarm,
-        cx: &mut Context<'_>,
-    ) {
+    /// Releases the owner of `lease`, whose holder is done with it.
+    pub(super) fn release(&mut self, lease: Arc<Lease>, mut route: Route, cx: &mut Context<'_>) {
+        let (owner, kind) = (lease.owner, lease.kind);
+        let (alarm, held) = (self.alarm(Timer::Owner(owner)), self.close(owner, cx));
+        let was_held = held.is_some();
+        let (closed, verdict) = held.unwrap_or_else(|| {
+            let lost = lease.lost.lock().take().expect("a lease is unlocked once");
+            (*lost, lease.check(cx.now))
+        });
         let mut usage = lease.usage();
-        let mut release = Release::new(closed, lease.kind, usage.parting.take(), cx.now);
-        release.keep_until = lease.since + usage.min_hold;
-        release.alarm = alarm;
+        if let Err(reason) = verdict {
+            if was_held {
+                cx.report(Report::Lost(Arc::clone(&lease), reason));
+            }
+            // A holder who has lost the lock need not wait for the store. A lease that ran out since
+            // its last check covered the work, but nobody knows when one was removed.
+            let is_removed = reason == LossReason::Removed;
+            usage.released = Some(if is_removed { Err(reason) } else { Ok(()) });
+            route = Route::Background;
+        }
+        let mut release = Release::new(closed, kind, usage.parting.take(), cx.now);
+        (release.keep_until, release.alarm) = (lease.since + usage.min_hold, alarm);
         drop(usage);
-        let (owner, heard) = (lease.owner, self.releases_heard());
         release.farewell = Some(Farewell {
             lease,
             route,
-            trusted_until,
-            heard,
+            trusted_until: verdict.ok(),
+            heard: self.contention.as_ref().map_or(0, |it| it.turns.heard()),
         });
         self.owners.insert(owner, Entry::Release(release));
         self.tend_release(owner, cx);
+        if was_held {
+            self.note_leaving(kind, cx);
+        }
     }
 
     /// Gives back whatever a waiter's requests may have left. Its grant may be made though the reply
@@ -191,7 +189,7 @@ impl Queue {
         let (mut closed, terms) = (claim.close(cx.owners), &waiter.terms);
         if may_hold || waiter.place_until.is_some() {
             let owner = closed.owner();
-            closed.length = Duration::max(closed.length, terms.min_hold);
+            closed.length = closed.length.max(terms.min_hold);
             let mut release = Release::new(closed, terms.kind, terms.unmarking(), cx.now);
             release.release_at.take_if(|_| !may_hold);
             release.place_until = waiter.place_until.take();
@@ -205,25 +203,21 @@ impl Queue {
         let Some(release) = self.owners.get_mut(owner).and_then(Entry::as_release) else {
             return;
         };
-        if let Some(late) = release
-            .in_flight()
-            .filter(|it| it.expires(cx.timing) <= cx.now)
-        {
+        let is_late = |request: &Request| request.expires(cx.timing) <= cx.now;
+        if let Some(late) = release.in_flight().filter(is_late) {
             return self.released(owner, late.serial, Answer::none(cx.now), cx);
         }
         let route = (release.farewell.as_ref()).map_or(Route::Background, |it| it.route);
-        if let Some((task, action)) = release.next_task(cx.now) {
-            let (request, _) = *release.sent.insert((cx.request(), task));
+        if let Some((what, action)) = release.next_action(cx.now) {
+            let (request, _) = *release.sent.insert((cx.request(), what));
             cx.send(self.key.op(release.kind, owner, action), request, route);
         }
         let in_flight = release.in_flight();
         let due = in_flight.map(|it| it.expires(cx.timing)).or(release.due());
 
         let is_pending = due.is_some() && route == Route::Background;
-        match (
-            mem::replace(&mut release.is_pending, is_pending),
-            is_pending,
-        ) {
+        let was_pending = mem::replace(&mut release.is_pending, is_pending);
+        match (was_pending, is_pending) {
             // Before anyone is told that it goes on without them.
             (false, true) => cx.effects.insert(0, Effect::Pending(1)),
             (true, false) => cx.effects.push(Effect::Pending(-1)),
@@ -237,9 +231,7 @@ impl Queue {
             _ => {}
         }
         match due {
-            Some(at) => cx
-                .deadlines
-                .set(&mut release.alarm, Timer::Owner(owner), &self.key, at),
+            Some(at) => cx.set_alarm(&mut release.alarm, Timer::Owner(owner), &self.key, at),
             None => drop(self.owners.remove(owner)),
         }
         if due.is_none() || was_leaving && !is_leaving {

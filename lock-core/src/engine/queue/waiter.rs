@@ -229,7 +229,7 @@ impl Queue {
     pub(super) fn set_alarm(&mut self, id: Serial, at: Time, cx: &mut Context<'_>) {
         if let Some(waiter) = self.waiters.get_mut(id) {
             let timer = Timer::Waiter(id);
-            cx.deadlines.set(&mut waiter.alarm, timer, &self.key, at);
+            cx.set_alarm(&mut waiter.alarm, timer, &self.key, at);
         }
     }
 

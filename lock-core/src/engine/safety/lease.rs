@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use super::Closed;
 use crate::engine::terms::{Caller, Terms};
 use crate::engine::usage::Usage;
 use crate::key::Key;
@@ -24,6 +25,9 @@ pub(crate) struct Lease {
     pub label: Label,
     /// For the driver, which tells those who wait for its end, or for news in its usage.
     pub changed: Notify,
+    /// Its owner once it is lost. That is released only when the holder's work has stopped, and
+    /// waits here so that a forgotten guard leaves nothing in the queue.
+    pub lost: Mutex<Option<Box<Closed>>>,
     usage: Mutex<Usage>,
     /// When `max_hold` ends it.
     limit: Option<Time>,
@@ -49,6 +53,7 @@ impl Lease {
             caller: terms.caller,
             label: terms.label.clone(),
             changed: Notify::new(),
+            lost: Mutex::new(None),
             usage: Mutex::new(Usage::new(token, terms)),
             limit: terms.max_hold.map(|age| now + age),
             trust: Mutex::new(Ok(until)),

@@ -5,6 +5,7 @@
 //! and prints its history.
 
 mod caller;
+mod cases;
 mod ledger;
 mod runs;
 
@@ -228,13 +229,14 @@ async fn simulate(seed: u64, print: bool) -> Tally {
     tally
 }
 
-fn run(seed: u64, print: bool) -> Tally {
+fn on_simulated_time<F: Future>(work: F) -> F::Output {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        runtime.block_on(simulate(seed, print))
-    }))
-    .unwrap_or_else(|_| {
+    runtime.block_on(work)
+}
+
+fn run(seed: u64, print: bool) -> Tally {
+    std::panic::catch_unwind(|| on_simulated_time(simulate(seed, print))).unwrap_or_else(|_| {
         panic!(
             "seed {seed} broke a rule; replay it with SEEDS={seed}..{}",
             seed + 1

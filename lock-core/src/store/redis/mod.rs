@@ -18,15 +18,17 @@ use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use uuid::Uuid;
 
-use self::insight::Insight;
-pub(crate) use self::insight::{Question, Scan};
+pub(crate) use self::insight::Scan;
 use self::protocol::layout::{self, Layout};
+pub(crate) use self::protocol::messages::Question;
 use self::server::{Client, Job, Router, Server};
 use self::topology::deployment::Deployment;
 use self::topology::routes::{Routes, SlotMap};
 pub(crate) use self::topology::url::{RedisUrl, StoreUrl};
 use self::transport::address::Address;
+use self::transport::control::Control;
 use self::transport::dialer::Dialer;
 pub(crate) use self::transport::subscriber::Subscription;
 use super::{Answer, Errand, Fault, Hint, HintSink, Op};
@@ -48,7 +50,10 @@ pub(crate) struct RedisStore {
     hints: HintSink,
     dialer: Dialer,
     deployment: Arc<Deployment>,
-    insight: Insight,
+    /// For operators' questions.
+    inquiries: Control,
+    /// On a cluster, a question comes in from every primary. One copy is answered.
+    last_question: Mutex<Uuid>,
     /// Set by the first refresh that succeeds.
     client: OnceLock<Arc<Client>>,
     routes: RwLock<Routes<Server>>,
@@ -83,7 +88,8 @@ impl RedisStore {
         let dialer = Dialer::new(&url.access, url.topology.addresses(), &settings)?;
         Ok(Arc::new(Self {
             deployment: Deployment::new(url, &dialer, &settings).into(),
-            insight: Insight::new(&dialer, &settings),
+            inquiries: Control::new(dialer.clone(), settings.response_timeout),
+            last_question: Mutex::default(),
             settings,
             client_id,
             process: forkguard::new(),

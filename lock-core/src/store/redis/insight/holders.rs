@@ -8,11 +8,11 @@ use redis::Pipeline;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
-use super::messages::{self, Question};
 use super::{Inbox, unless_refused};
 use crate::key::{Key, RESERVED};
 use crate::store::redis::RedisStore;
 use crate::store::redis::protocol::layout::{self, Sharding};
+use crate::store::redis::protocol::messages::{self, Question};
 use crate::store::redis::transport::address::Address;
 use crate::store::{Fault, Found, Statement};
 
@@ -132,7 +132,7 @@ impl RedisStore {
         question: &Question,
         statement: impl Fn(&Key) -> Option<Statement>,
     ) {
-        if std::mem::replace(&mut *self.insight.last_question.lock(), question.id) == question.id {
+        if std::mem::replace(&mut *self.last_question.lock(), question.id) == question.id {
             return;
         }
         let Some(Ok(address)) = question.keys.first().map(|key| self.address_of(key)) else {

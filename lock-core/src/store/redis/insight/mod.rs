@@ -1,45 +1,23 @@
 //! What operators ask: which locks there are, what their holders do, and how the servers stand.
 //!
-//! It has connections of its own, opened on first use, so no lock ever waits behind it.
+//! It is built on the store, which knows nothing of it. It has connections of its own, opened on first use, so no lock ever waits behind it.
 
 mod holders;
-mod messages;
 mod scan;
 mod servers;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use redis::{FromRedisValue, Pipeline, RedisResult, ServerError, Value};
 use tokio::time::timeout;
-use uuid::Uuid;
 
-pub(crate) use self::messages::Question;
 pub(crate) use self::scan::Scan;
 use super::RedisStore;
 use super::protocol::layout::Layout;
 use super::transport::address::Address;
 use super::transport::connection::Connection;
-use super::transport::control::Control;
-use super::transport::dialer::Dialer;
 use super::transport::faults;
-use crate::settings::Settings;
 use crate::store::Fault;
-
-pub(super) struct Insight {
-    control: Control,
-    /// On a cluster, a question comes in from every primary. One copy is answered.
-    last_question: Mutex<Uuid>,
-}
-
-impl Insight {
-    pub fn new(dialer: &Dialer, settings: &Settings) -> Self {
-        Self {
-            control: Control::new(dialer.clone(), settings.response_timeout),
-            last_question: Mutex::default(),
-        }
-    }
-}
 
 impl RedisStore {
     /// A reply per command. The server's errors are among them.
@@ -48,7 +26,7 @@ impl RedisStore {
             return Ok(Vec::new());
         }
         let (store, at) = (Arc::clone(self), at.clone());
-        let replies = async move { store.insight.control.ask_all(&at, &commands).await };
+        let replies = async move { store.inquiries.ask_all(&at, &commands).await };
         self.in_background(replies).await
     }
 

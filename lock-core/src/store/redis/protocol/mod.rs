@@ -10,6 +10,7 @@ mod commands;
 pub(super) mod grace;
 pub(super) mod layout;
 mod lone_unlock;
+pub(crate) mod messages;
 mod ops;
 pub(super) mod probe;
 pub(super) mod replies;

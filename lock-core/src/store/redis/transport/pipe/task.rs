@@ -1,5 +1,6 @@
 //! A pipe's task: it connects, writes what is queued, reads replies, and watches for silence.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -243,7 +244,7 @@ impl<H: Handler> Task<H> {
         let questions = std::mem::take(&mut queue.questions);
         let waiting = queue.jobs.len();
         let size = (waiting / 2).clamp(BATCH_SIZE, MAX_BATCH_SIZE).min(waiting);
-        let jobs: Vec<_> = queue.jobs.drain(..size).collect();
+        let jobs = take_first(&mut queue.jobs, size);
         drop(queue);
         questions.into_iter().for_each(|it| link.write_question(it));
         if !jobs.is_empty() {
@@ -298,6 +299,14 @@ impl<H: Handler> Drop for Task<H> {
         let unsent = self.pipe.close();
         let link = self.pipe.link.lock().take();
         drop((unsent, link));
+    }
+}
+
+/// Jobs are large, so all of them change hands without being moved.
+fn take_first<J>(jobs: &mut VecDeque<J>, count: usize) -> Vec<J> {
+    match count == jobs.len() {
+        true => std::mem::replace(jobs, VecDeque::with_capacity(count.min(BATCH_SIZE))).into(),
+        false => jobs.drain(..count).collect(),
     }
 }
 

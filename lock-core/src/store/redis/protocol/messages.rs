@@ -41,7 +41,7 @@ impl Question {
 /// The key, its waiters and whether they listen; the owner, age in ms, label, call site and token.
 type Row = (String, usize, bool, String, u64, String, String, i64);
 
-pub(super) fn encode_answer(statements: &[Statement]) -> Vec<u8> {
+pub(crate) fn encode_answer(statements: &[Statement]) -> Vec<u8> {
     let mut items = Cmd::new();
     for statement in statements {
         for (owner, work) in &statement.holds {
@@ -53,7 +53,7 @@ pub(super) fn encode_answer(statements: &[Statement]) -> Vec<u8> {
     items.get_packed_command()
 }
 
-pub(super) fn decode_answer(message: &[u8]) -> Option<Vec<Statement>> {
+pub(crate) fn decode_answer(message: &[u8]) -> Option<Vec<Statement>> {
     let mut statements = Vec::<Statement>::new();
     for row in unpack::<Vec<Row>>(message)? {
         let (key, waiters, is_listening, owner, age, label, call_site, fencing_token) = row;
