@@ -118,11 +118,15 @@ impl RedisServer {
                 .args(["--port", &self.port().to_string(), "--bind", "127.0.0.1"])
                 .args(&self.arguments),
         );
+        // It opens the TLS port a moment after the other.
+        let tls_port =
+            (self.config.lines()).find_map(|it| it.strip_prefix("tls-port ")?.parse().ok());
         eventually_blocking("redis-server listens", || {
             if let Some(status) = process.exit_status() {
                 panic!("redis-server ended with {status}:\n{}", self.log());
             }
-            TcpStream::connect(loopback(self.port())).is_ok()
+            let mut ports = tls_port.into_iter().chain([self.port()]);
+            ports.all(|port| TcpStream::connect(loopback(port)).is_ok())
         });
         self.process = Some(process);
     }

@@ -27,12 +27,14 @@ pub(crate) struct Weather {
     pub repeated: u8,
     /// Its sender is paused just as it arrives.
     pub stalled: u8,
+    /// Its answer is stuck on one runtime, while the rest of the process runs on.
+    pub stuck: u8,
 }
 
 pub(crate) struct Network {
     pub server: Arc<Mutex<Server>>,
     pub weather: Mutex<Weather>,
-    /// The sum of those pauses.
+    /// The sum of those pauses and delays.
     pub stalled_for: Mutex<Duration>,
     random: Mutex<fastrand::Rng>,
     processes: Mutex<Vec<Arc<Process>>>,
@@ -99,6 +101,12 @@ impl Network {
         Some(Duration::from_millis(self.random.lock().u64(..=longest)))
     }
 
+    fn stall(&self) -> Duration {
+        let stall = LONGEST_DELAY.mul_f64(self.random.lock().f64());
+        *self.stalled_for.lock() += stall;
+        stall
+    }
+
     fn hint(&self, client: ClientId, hint: Hint) {
         let process = Arc::clone(&self.processes.lock()[client.0]);
         if let Some(delay) = self.delay(&process) {
@@ -155,6 +163,10 @@ impl Link {
                 .flatten();
             let mut answer = answer.unwrap_or_else(|| Answer::none(Time::now()));
             answer.uncertain |= repeated;
+            if link.network.happens(|it| it.stuck) {
+                sleep(link.network.stall()).await;
+                answer.at = Time::now();
+            }
             errand.answer(answer);
         }));
     }
@@ -175,9 +187,7 @@ impl Link {
             .into_iter()
             .for_each(|(client, hint)| network.hint(client, hint));
         if network.happens(|it| it.stalled) {
-            let pause = LONGEST_DELAY.mul_f64(network.random.lock().f64());
-            *network.stalled_for.lock() += pause;
-            self.process.pause_for(pause);
+            self.process.pause_for(network.stall());
         }
         let uncertain = match (&op.action, &outcome) {
             (Action::Acquire(_), Outcome::Absent) => return None,

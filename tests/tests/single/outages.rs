@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use lock_core::{ErrorKind, LossReason};
 use lock_tests::{
-    Fault, Kind, Pick, SHORT_LEASE, assert_fails, assert_lost, eventually, granted, millis,
-    promptly, secs, soon,
+    Fault, Kind, Pick, SHORT_LEASE, assert_fails, assert_lost, eventually, millis, promptly, secs,
+    soon,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 

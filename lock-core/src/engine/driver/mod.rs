@@ -169,6 +169,10 @@ impl Engine {
                 Effect::Wake(waker) => waker.wake(),
                 Effect::Discard(waker) => drop(waker),
                 Effect::Changed(lease) => lease.changed.notify_waiters(),
+                Effect::Released(lease, verdict) => {
+                    lease.usage().released = Some(verdict);
+                    lease.changed.notify_waiters();
+                }
                 Effect::Subscribe(key, mut subscription) => {
                     let live = self.store.listen(&mut subscription, &key);
                     self.step(&key, Event::Subscribed(subscription, live));

@@ -150,12 +150,13 @@ impl Pinned {
             (0, Route::Caller) => Unconfirmed::Release,
             (0, Route::Background) => Unconfirmed::Nothing,
         };
-        if count == Some(0) {
-            let now = now(&engine.clock);
+        let unlocked_at = (count == Some(0)).then(|| now(&engine.clock));
+        if let Some(now) = unlocked_at {
             engine.step_at(now, &lease.key, Event::Unlocked(Arc::clone(lease), route));
-            lease.label.hold_ended(|| now - lease.since);
         }
         lease.changed.notify_waiters();
+        // Last, since a recorder may be slow or panic.
+        unlocked_at.inspect(|now| lease.label.hold_ended(|| *now - lease.since));
         Some(Ending(pinned, unconfirmed))
     }
 }

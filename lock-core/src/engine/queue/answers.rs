@@ -7,7 +7,7 @@ use super::pace::{Latest, RECHECK};
 use super::policy::{Policy, Rivals, Shares};
 use super::waiter::{State, Waiter};
 use super::{Context, Party, Queue, Timer};
-use crate::engine::safety::{Heard, Request};
+use crate::engine::safety::{Claim, Heard, Request};
 use crate::engine::terms::Ungranted;
 use crate::store::{Answer, Fault, Outcome, Queueing, Serial, Stored};
 use crate::time::Time;
@@ -25,8 +25,8 @@ impl Queue {
         answer: Answer,
         cx: &mut Context<'_>,
     ) {
-        let claim = self.waiters.get_mut(id).and_then(|it| it.claim.as_mut());
-        match claim.and_then(|it| it.answered(request, answer, cx.timing)) {
+        let claim = self.waiters.get_mut(id).map(|it| &mut it.claim);
+        match claim.and_then(|it| Claim::answered(it, request, answer, cx.timing)) {
             Some(Heard::Granted(grant)) => self.granted(id, grant, cx),
             Some(Heard::NotGranted(result, request)) => self.not_granted(id, result, request, cx),
             None => {}
@@ -117,7 +117,8 @@ impl Queue {
                 self.waiter(id).met_other_kind = true;
                 ttl
             }
-            Outcome::NotFirst { first } => {
+            // One that has left is not searched for through the whole line.
+            Outcome::NotFirst { first } if self.owners.get(first).is_none() => {
                 let is_first =
                     |it: &Waiter| it.claim.as_ref().is_some_and(|it| it.owner() == first);
                 let first = self

@@ -49,6 +49,8 @@ pub(crate) enum Effect {
     Discard(Waker),
     /// Wakes those who watch this lease.
     Changed(Arc<Lease>),
+    /// Tells a holder who awaits its release whether it held the lock to the end.
+    Released(Arc<Lease>, Result<(), LossReason>),
     /// Makes or renews the subscription, and brings it back as [`Event::Subscribed`].
     Subscribe(Key, Box<Subscription>),
     Unsubscribe(Box<Subscription>),

@@ -75,9 +75,8 @@ impl Queue {
         owner: Owner,
         cx: &mut Context<'_>,
     ) -> Option<(Closed, Result<Time, LossReason>)> {
-        self.holder(owner)?;
         let Entry::Holder(holder) = self.owners.remove(owner)? else {
-            unreachable!("it was a holder");
+            unreachable!("an owner is closed once");
         };
         self.holding.remove(holder.hold.lease().kind);
         Some(holder.hold.close(cx.owners, cx.now, cx.timing))
@@ -86,10 +85,9 @@ impl Queue {
     /// The store has granted the lock to waiter `id`.
     pub(super) fn granted(&mut self, id: Serial, grant: Grant, cx: &mut Context<'_>) {
         let waiter = self.waiters.get_mut(id).expect("the waiter has joined");
-        let claim = waiter.claim.take().expect("the grant is its claim's");
         waiter.place_until = None;
-        let (owner, terms) = (claim.owner(), &waiter.terms);
-        let hold = Hold::new(claim, grant, &self.key, terms, cx.now, cx.timing);
+        let terms = &waiter.terms;
+        let hold = Hold::new(grant, &self.key, terms, cx.now, cx.timing);
         let lease = Arc::clone(hold.lease());
         let is_misfit = !self.holding.is_open_to(terms.kind) && terms.under.is_none();
         let holder = Holder {
@@ -97,7 +95,7 @@ impl Queue {
             alarm: None,
             warn_at: None,
         };
-        self.owners.insert(owner, Entry::Holder(holder));
+        self.owners.insert(lease.owner, Entry::Holder(holder));
         self.holding.add(lease.kind);
         if is_misfit {
             self.end_the_older(&lease, cx);
@@ -137,12 +135,19 @@ impl Queue {
     pub(super) fn checked(
         &mut self,
         owner: Owner,
-        request: Serial,
+        serial: Serial,
         answer: Answer,
         cx: &mut Context<'_>,
-    ) -> Option<()> {
-        let (holder, now) = (self.holder(owner)?, cx.now);
-        holder.hold.answered(request, &answer, now, cx.timing)?;
+    ) {
+        let (holder, now) = (self.holder(owner).expect("the owner holds"), cx.now);
+        let is_last = !holder.hold.has_more_to_ask();
+        if holder
+            .hold
+            .answered(serial, &answer, now, cx.timing)
+            .is_none()
+        {
+            return;
+        }
         let lease = Arc::clone(holder.hold.lease());
         let renewal = match (lease.check(now), &answer.result) {
             (Err(_), _) => Some(Renewal::Lost),
@@ -152,7 +157,7 @@ impl Queue {
             (Ok(_), Ok(_)) => None,
         };
         if let Some(Renewal::Renewed | Renewal::Unknown) = renewal
-            && holder.hold.due().is_none_or(|due| now < due)
+            && is_last
             && std::mem::take(&mut lease.usage().is_being_checked)
         {
             cx.effects.push(Effect::Changed(Arc::clone(&lease)));
@@ -164,7 +169,6 @@ impl Queue {
             cx.report(Report::Checked(lease, renewal, answer.result.err()));
         }
         self.tend_hold(owner, cx);
-        Some(())
     }
 
     /// Hands the lock to the next waiter, or else releases it.

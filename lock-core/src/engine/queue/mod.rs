@@ -141,7 +141,7 @@ impl Queue {
             Event::Answered(owner, Receipt { request, waiter }, answer) => {
                 match self.owners.get(owner) {
                     None => self.answered(waiter, request, answer, cx),
-                    Some(Entry::Holder(_)) => drop(self.checked(owner, request, answer, cx)),
+                    Some(Entry::Holder(_)) => self.checked(owner, request, answer, cx),
                     Some(Entry::Release(_)) => self.released(owner, request, answer, cx),
                 }
             }

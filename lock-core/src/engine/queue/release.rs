@@ -19,7 +19,7 @@ pub(super) struct Release {
     kind: LockKind,
     since: Time,
     /// The end of the `min_hold`.
-    keep_until: Time,
+    keep_until: Option<Time>,
     parting: Option<Arc<Parting>>,
     /// It may have a place in the store's queue until then.
     place_until: Option<Time>,
@@ -57,7 +57,7 @@ impl Release {
             closed,
             kind,
             since: now,
-            keep_until: now,
+            keep_until: None,
             parting,
             place_until: None,
             release_at: Some(now),
@@ -90,10 +90,10 @@ impl Release {
             let leaves = self.place_until.is_some() && self.closed.acquire.is_none();
             return leaves.then_some((GivesBack::Place, Action::Leave));
         }
-        let (last_token, ttl) = (self.closed.last_token, self.keep_until - now);
-        let action = match self.parting.clone() {
-            None if !ttl.is_zero() => Action::Keep { ttl },
-            parting => Action::Release {
+        let last_token = self.closed.last_token;
+        let action = match (self.parting.clone(), self.keep_until) {
+            (None, Some(until)) if now < until => Action::Keep { ttl: until - now },
+            (parting, _) => Action::Release {
                 last_token,
                 parting,
             },
@@ -120,7 +120,7 @@ impl Release {
         }
         let (request, what) = self.sent.take_if(|(it, _)| it.serial == serial)?;
         let retries = answer.result.as_ref().is_err_and(|fault| {
-            let expiry = self.keep_until.max(self.since + closed.length);
+            let expiry = (self.since + closed.length).max(self.keep_until.unwrap_or(self.since));
             fault.is_transient() && now < expiry + cx.timing.response_timeout
         });
         if retries {
@@ -163,7 +163,8 @@ impl Queue {
             route = Route::Background;
         }
         let mut release = Release::new(closed, kind, usage.parting.take(), cx.now);
-        (release.keep_until, release.alarm) = (lease.since + usage.min_hold, alarm);
+        release.keep_until = (!usage.min_hold.is_zero()).then(|| lease.since + usage.min_hold);
+        release.alarm = alarm;
         drop(usage);
         release.farewell = Some(Farewell {
             lease,
@@ -278,8 +279,7 @@ impl Queue {
             _ => {}
         }
         if farewell.route == Route::Caller {
-            lease.usage().released = Some(verdict);
-            cx.effects.push(Effect::Changed(lease));
+            cx.effects.push(Effect::Released(lease, verdict));
         }
     }
 

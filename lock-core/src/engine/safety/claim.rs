@@ -48,8 +48,9 @@ pub(crate) enum Heard {
     NotGranted(Result<Outcome, Fault>, Request),
 }
 
-/// The store's word that a claim has the key.
+/// A claim, with the store's word that it has the key.
 pub(crate) struct Grant {
+    pub(super) claim: Claim,
     pub(super) token: i64,
     pub(super) asked_at: Time,
 }
@@ -93,20 +94,29 @@ impl Claim {
         })
     }
 
-    /// `None` for an answer that is no longer awaited.
-    pub fn answered(&mut self, serial: Serial, answer: Answer, timing: &Timing) -> Option<Heard> {
-        let request = self.in_flight.take_if(|it| it.serial == serial)?;
+    /// `None` for an answer that is no longer awaited. A grant takes the claim out of its `slot`.
+    pub fn answered(
+        slot: &mut Option<Self>,
+        serial: Serial,
+        answer: Answer,
+        timing: &Timing,
+    ) -> Option<Heard> {
+        let claim = slot.as_mut()?;
+        let request = claim.in_flight.take_if(|it| it.serial == serial)?;
         if answer.uncertain {
-            self.unanswered_until = Some(request.expires(timing));
+            claim.unanswered_until = Some(request.expires(timing));
         }
-        let (token, length) = match answer.result {
-            Ok(Outcome::Granted { token }) => (token, self.length),
+        let token;
+        (token, claim.length) = match answer.result {
+            Ok(Outcome::Granted { token }) => (token, claim.length),
             Ok(Outcome::Resumed { token, ttl }) => (token, ttl),
             other => return Some(Heard::NotGranted(other, request)),
         };
-        self.length = length;
-        let asked_at = request.sent;
-        Some(Heard::Granted(Grant { token, asked_at }))
+        Some(Heard::Granted(Grant {
+            claim: slot.take()?,
+            token,
+            asked_at: request.sent,
+        }))
     }
 
     pub fn suspect(&mut self, suspicion: Suspicion) {

@@ -17,7 +17,8 @@ pub(crate) const HAND_OVER_WINDOW: Duration = Duration::from_millis(100);
 
 pub(crate) struct Hold {
     claim: Claim,
-    grant: Grant,
+    asked_at: Time,
+    first_token: i64,
     lease: Arc<Lease>,
     hand_overs: i64,
     /// The store keeps the owner on the key until then, at least.
@@ -42,26 +43,22 @@ fn trusted_until(kept_until: Time, length: Duration) -> Time {
 }
 
 impl Hold {
-    /// `grant` is the claim's own.
-    pub fn new(
-        claim: Claim,
-        grant: Grant,
-        key: &Key,
-        terms: &Terms,
-        now: Time,
-        timing: &Timing,
-    ) -> Self {
-        let kept_until = grant.asked_at + claim.length;
+    pub fn new(grant: Grant, key: &Key, terms: &Terms, now: Time, timing: &Timing) -> Self {
+        let (claim, asked_at) = (grant.claim, grant.asked_at);
+        let kept_until = asked_at + claim.length;
         let until = trusted_until(kept_until, claim.length);
-        let renewal = terms
-            .lease
-            .is_none()
-            .then(|| timing.renewal_after(grant.asked_at));
+        let renewal = || {
+            terms
+                .lease
+                .is_none()
+                .then(|| timing.renewal_after(asked_at))
+        };
         Self {
             lease: Lease::new(key, claim.owner, grant.token, until, terms, now),
-            due: claim.suspicion.map(|_| now).or(renewal),
+            due: claim.suspicion.map(|_| now).or_else(renewal),
             claim,
-            grant,
+            asked_at,
+            first_token: grant.token,
             hand_overs: 0,
             kept_until,
             upkeep: Upkeep::Checking,
@@ -81,6 +78,11 @@ impl Hold {
     /// When [`keep_up`](Self::keep_up) should be called.
     pub fn due(&self) -> Option<Time> {
         self.due.filter(|_| self.claim.in_flight.is_none())
+    }
+
+    /// Whether the request in flight will not be the last word.
+    pub fn has_more_to_ask(&self) -> bool {
+        self.due.is_some()
     }
 
     /// What to send as `request`. A lost lease has nothing.
@@ -168,12 +170,12 @@ impl Hold {
             && claim.suspicion.is_none()
             && matches!(self.upkeep, Upkeep::Checking)
             && self.hand_overs < MAX_HAND_OVERS
-            && now < self.grant.asked_at + HAND_OVER_WINDOW;
+            && now < self.asked_at + HAND_OVER_WINDOW;
         if !may || old.end(LossReason::Released, now).is_err() {
             return None;
         }
         self.hand_overs += 1;
-        let token = self.grant.token + self.hand_overs;
+        let token = self.first_token + self.hand_overs;
         let until = trusted_until(self.kept_until, claim.length);
         self.lease = Lease::new(&old.key, claim.owner, token, until, terms, now);
         Some(&self.lease)

@@ -2,7 +2,7 @@
 //!
 //! A caller holds a lock while [`Lease::check`] succeeds. Each owner is first a [`Claim`], then
 //! perhaps a [`Hold`], and at last [`Closed`]; each step consumes the one before. Only a hold makes a
-//! [`Lease`], and only a closed owner is released. Five rules do the rest.
+//! [`Lease`], and the queue releases only a closed owner. Five rules do the rest.
 //!
 //! 1. **The store admits atomically.** It adds an owner to a key only if no conflicting owner is
 //!    there, and keeps it for at least the time asked for. Only that owner's release, or an operator,
@@ -13,9 +13,9 @@
 //! 3. **Trust is counted from the send, and loss is final.** The store starts a lease after the request
 //!    was sent, so the holder's lease, less a margin for clock drift, ends first. A renewal extends only
 //!    a lease that is still valid.
-//! 4. **A lease ends before its key is passed on.** Closing or handing over first ends the lease, and
-//!    happens only once the last [`Level`] that shares it has ended. The store sets aside the tokens
-//!    that hand-overs give out.
+//! 4. **A lease ends before its key is passed on.** Closing and handing over each end the lease
+//!    first. The driver asks for a release or a hand-over only once the last [`Level`] that shares
+//!    the lease has ended. The store sets aside the tokens that hand-overs give out.
 //! 5. **A grant counts only if it would survive the server.** The store reports a grant or a renewal
 //!    only once it is replicated. A server that may have lost locks grants nothing for a while, and
 //!    only in that time may a holder whose lease is still valid put its lock back.

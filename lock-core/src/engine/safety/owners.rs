@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::LockKind;
 use crate::store::Owner;
 
-/// The shared numbers are odd, and the others even. Call both methods under the key's own lock.
+/// The shared numbers are odd, and the others even. The queue calls both methods under
+/// the key's own lock, and closes each owner before it forgets it.
 #[derive(Default)]
 pub(crate) struct Owners {
     shared: AtomicU64,

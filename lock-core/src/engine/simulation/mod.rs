@@ -11,10 +11,13 @@ mod runs;
 
 use std::convert::Infallible;
 use std::ops::Range;
+use std::panic::catch_unwind;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::caller::{Caller, any_kind};
@@ -84,6 +87,7 @@ impl World {
                         slow,
                         repeated,
                         stalled: random.u8(..4),
+                        stuck: random.u8(..8),
                     },
                     lease,
                     lease,
@@ -236,12 +240,7 @@ fn on_simulated_time<F: Future>(work: F) -> F::Output {
 }
 
 fn run(seed: u64, print: bool) -> Tally {
-    std::panic::catch_unwind(|| on_simulated_time(simulate(seed, print))).unwrap_or_else(|_| {
-        panic!(
-            "seed {seed} broke a rule; replay it with SEEDS={seed}..{}",
-            seed + 1
-        )
-    })
+    on_simulated_time(simulate(seed, print))
 }
 
 fn pick<T: Copy, const N: usize>(random: &mut Rng, options: [T; N]) -> T {
@@ -265,10 +264,27 @@ fn seeds() -> Range<u64> {
 #[test]
 fn every_seed_keeps_every_rule() {
     let seeds = seeds();
-    let (count, mut total) = (seeds.end - seeds.start, Tally::default());
-    for seed in seeds {
-        total.add(&run(seed, count == 1));
-    }
+    let (count, total) = (seeds.end - seeds.start, Mutex::new(Tally::default()));
+    let seeds = Mutex::new(seeds);
+    let next = || seeds.lock().next();
+    let run_some = || {
+        while let Some(seed) = next() {
+            let Ok(tally) = catch_unwind(|| run(seed, count == 1)) else {
+                *seeds.lock() = 0..0;
+                panic!(
+                    "seed {seed} broke a rule; replay it with SEEDS={seed}..{}",
+                    seed + 1
+                );
+            };
+            total.lock().add(&tally);
+        }
+    };
+    thread::scope(|threads| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            threads.spawn(run_some);
+        }
+    });
+    let total = total.into_inner();
     println!("{count} seeds: {:?}", total.events);
     assert!(count < 100 || total.events["granted"] > 10 * count);
 }
