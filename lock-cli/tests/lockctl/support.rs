@@ -49,9 +49,16 @@ pub fn spawn(command: &Command) -> Process {
     Process::spawn(&mut in_shell(r#"exec "$@" 2>&1"#, command))
 }
 
+/// A suite that runs in the background, or under `nohup`, ignores some signals, and so would `program`.
+pub fn with_default_signals(program: &str) -> Command {
+    let mut command = Command::new("env");
+    command.args(["--default-signal", program]);
+    command
+}
+
 /// A shell that finds `command` in `"$@"`.
 pub fn in_shell(script: &str, command: &Command) -> Command {
-    let mut shell = Command::new("sh");
+    let mut shell = with_default_signals("sh");
     shell.args(["-c", script, "sh"]).arg(command.get_program());
     shell.args(command.get_args());
     shell.envs(command.get_envs().filter_map(|(k, v)| Some((k, v?))));

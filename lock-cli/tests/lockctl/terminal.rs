@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -23,7 +23,7 @@ struct Session {
 impl Session {
     fn start(url: &str, script: &str) -> Self {
         let terminal = nix::pty::openpty(None, None).unwrap();
-        let shell = Command::new("setsid")
+        let shell = with_default_signals("setsid")
             .args(["--ctty", "sh", "-c", script, LOCKCTL])
             .env("REDIS_URL", url)
             .stdin(terminal.slave.try_clone().unwrap())
