@@ -204,7 +204,7 @@ pub(crate) enum Outcome {
     Released {
         listeners: Option<u32>,
     },
-    /// A fair lock is free, but for this other waiter of the same client.
+    /// The lock is free for the first in the queue, which is this other waiter of the same client.
     NotFirst {
         first: Owner,
     },

@@ -1,7 +1,7 @@
 //! Different kinds, and different sizes of semaphore, on one name.
 
 use futures_util::future::join_all;
-use lock_tests::{Kind, eventually, granted, millis, promptly};
+use lock_tests::{Kind, beats_the_recheck, eventually, granted, millis, promptly};
 use tokio::time::sleep;
 
 use crate::harness::{Case, assert_busy, at_once};
@@ -14,6 +14,9 @@ everywhere!(&[Kind::Exclusive, Kind::Fair, Kind::Write, Kind::Semaphore(2)] =>
 everywhere!(&[Kind::Semaphore(2)] =>
     semaphores_of_two_sizes_share_a_name,
     a_larger_size_does_not_pass_a_waiter,
+);
+everywhere!(&[Kind::Read, Kind::Write, Kind::Semaphore(2)] =>
+    a_release_wakes_a_waiter_that_is_first_only_in_the_store,
 );
 everywhere!(&[Kind::Write] => a_writer_that_reads_may_write_again);
 
@@ -52,6 +55,21 @@ async fn a_waiter_behind_its_own_clients_reader_keeps_other_readers_out(case: &C
     .await;
     drop(reader);
     drop(granted(waiter).await);
+}
+
+/// A fair waiter takes its place at once, and so ahead of an earlier one that has yet to ask.
+async fn a_release_wakes_a_waiter_that_is_first_only_in_the_store(case: &Case) {
+    let [locks] = case.clients().await;
+    let release = async || {
+        let holder = locks.lock(&case.name).await.unwrap();
+        let [earlier, fair] = [case.lock(&locks), locks.lock(&case.name).fair()];
+        let earlier = case.queue_work(&locks, earlier.run(async {})).await;
+        let fair = case.queue_work(&locks, fair.run(async {})).await;
+        case.until_places(1).await;
+        holder.unlock().await.unwrap();
+        tokio::spawn(async { earlier.await.unwrap().and(fair.await.unwrap()) })
+    };
+    assert!(beats_the_recheck(release).await);
 }
 
 async fn semaphores_of_two_sizes_share_a_name(case: &Case) {

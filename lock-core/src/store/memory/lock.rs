@@ -113,8 +113,10 @@ impl Lock {
             // Nobody passes a waiter by giving a larger size, which would starve it.
             !taken.has_room_for(kind) || !taken.has_room_for(place.kind)
         })?;
-        Some(match ahead.id.0 == id.0 && self.holders.is_empty() {
-            true => Outcome::NotFirst { first: ahead.id.1 },
+        let first = self.first_place()?;
+        let is_free_for_own = first.id.0 == id.0 && self.occupancy.has_room_for(first.kind);
+        Some(match is_free_for_own {
+            true => Outcome::NotFirst { first: first.id.1 },
             false => Outcome::Refused {
                 ttl: ahead.lapses - now,
             },

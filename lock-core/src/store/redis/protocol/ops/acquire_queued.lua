@@ -3,14 +3,15 @@
 --   ARGV: the deadline; then per operation the field, the mode, the lease in ms, its
 --         `Queueing`, the field of the writer that is taking this read hold or '', and the stem
 -- Usually granted, with the token `base + index`. Otherwise the code is the ms until it may be worth
--- asking again; or NO_TTL; or, if the lock is free for another waiter of the same client, WITH_NUMBER
--- less that one's owner number.
+-- asking again; or NO_TTL; or, if the lock is free for the first in the queue and that is of the same
+-- client, WITH_NUMBER less that one's owner number.
 
 local function in_band(queue, band, before, limit)
   return call('ZRANGE', queue, int(band), '(' .. int(band + before), 'BYSCORE', 'LIMIT', 0, limit, 'WITHSCORES')
 end
 
--- If those ahead leave none of the `free` seats: the ms until one's place lapses, and its field.
+-- If those ahead leave none of the `free` seats: the ms until one's place lapses, and the field
+-- and band of the first.
 local function wait_in_queue(queue, field, band, free, size)
   if call('EXISTS', queue) == 0 then return nil end
   local lapsed = in_band(queue, DEADLINES, clock_ms() + 1, MOST_CLEARED)
@@ -18,20 +19,24 @@ local function wait_in_queue(queue, field, band, free, size)
 
   local place = score(queue, field)
   local earliest, ahead = place and place % BAND or BAND, nil
+  local first_came, first, first_band = BAND, nil, nil
   for _, other in ipairs({ PERMITS, READERS, SOLE }) do
-    local waiter = {}
+    local waiter = in_band(queue, other, BAND, 1)
+    if waiter[1] and waiter[2] - other < first_came then
+      first_came, first, first_band = waiter[2] - other, waiter[1], other
+    end
     if other == PERMITS and band == PERMITS then
       -- This band comes first, so ranks count within it. Nobody passes the first waiter by giving a
       -- larger size, which would starve it.
-      local first_size = score(queue, '#' .. (call('ZRANGE', queue, 0, 0)[1] or ''))
+      local first_size = waiter[1] and score(queue, '#' .. waiter[1])
       if first_size then free = math.max(free - math.max(size - (first_size - SIZES), 0), 1) end
       waiter = call('ZRANGE', queue, int(free - 1), int(free - 1), 'WITHSCORES')
-    elseif other ~= band or band == SOLE then
-      waiter = in_band(queue, other, BAND, 1)
+    elseif other == READERS and band == READERS then
+      waiter = {}
     end
     if waiter[1] and waiter[2] - other < earliest then earliest, ahead = waiter[2] - other, waiter[1] end
   end
-  return ahead and math.max((score(queue, '@' .. ahead) or 0) - clock_ms(), 0), ahead
+  return ahead and math.max((score(queue, '@' .. ahead) or 0) - clock_ms(), 0), first, first_band
 end
 
 -- Drops a semaphore's dead holders. Gives the ms until the next may die.
@@ -82,11 +87,12 @@ local function refusal(key, stem, permits, queue, field, mode, band, queueing)
   local free, wait = free_seats(key, stem, permits, mode, size_in(mode))
   if free <= 0 then return wait end
   if queueing == PASSES then return nil end
-  local wait, ahead = wait_in_queue(queue, field, band, free, size_in(mode))
-  -- A release wakes one waiter per client. After a restart, that may not be the client's first.
-  local client, owner = string.match(ahead or '', '^(.*:)(%d+)$')
+  local wait, first, first_band = wait_in_queue(queue, field, band, free, size_in(mode))
+  if not wait then return nil end
+  -- A release wakes a client's oldest waiter, and another may have taken its place sooner.
+  local client, owner = string.match(first, '^([^:]*:)(%d+)')
   local own = client and string.sub(field, 1, #client) == client
-  if own and band == SOLE and score(queue, ahead) >= SOLE then return WITH_NUMBER - owner end
+  if own and (first_band == band or call('EXISTS', key) == 0) then return WITH_NUMBER - owner end
   return wait
 end
 
