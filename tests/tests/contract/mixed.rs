@@ -58,6 +58,10 @@ async fn a_waiter_behind_its_own_clients_reader_keeps_other_readers_out(case: &C
 }
 
 /// A fair waiter takes its place at once, and so ahead of an earlier one that has yet to ask.
+#[expect(
+    clippy::async_yields_async,
+    reason = "the task is timed by its receiver"
+)]
 async fn a_release_wakes_a_waiter_that_is_first_only_in_the_store(case: &Case) {
     let [locks] = case.clients().await;
     let release = async || {
