@@ -1,7 +1,7 @@
 //! First come, first served. Order across processes is in `processes`.
 
 use lock_core::ErrorKind;
-use lock_tests::{assert_fails, beats_the_recheck, granted, millis, secs, soon, until_idle};
+use lock_tests::{assert_fails, granted, millis, secs, soon, until_idle};
 use tokio::time::sleep;
 
 use crate::harness::{Case, assert_busy, at_once};
@@ -11,7 +11,6 @@ everywhere!(&[Kind::Fair] =>
     order_holds_when_leases_lapse,
     a_newcomer_does_not_pass_a_waiter,
     a_waiter_that_gives_up_leaves_at_once,
-    a_fair_waiter_behind_a_local_writer_is_woken_too,
 );
 on_servers!(&[Kind::Fair] => a_live_waiter_keeps_its_place_for_longer_than_a_dead_one_would);
 
@@ -75,28 +74,6 @@ async fn a_waiter_that_gives_up_leaves_at_once(case: &Case) {
 
     until_idle(&theirs).await;
     drop(at_once(case.lock(&ours)).await.unwrap());
-}
-
-#[expect(
-    clippy::async_yields_async,
-    reason = "the task is timed by its receiver"
-)]
-async fn a_fair_waiter_behind_a_local_writer_is_woken_too(case: &Case) {
-    let [locks] = case.clients().await;
-    let race = async || {
-        let guard = case.lock(&locks).await.unwrap();
-        // The writer is first here, but the fair waiter is first in the store's queue.
-        let writer = case
-            .queue_work(&locks, locks.write(&case.name).run(async {}))
-            .await;
-        let fair = case
-            .queue_work(&locks, case.lock(&locks).run(async {}))
-            .await;
-        case.until_places(1).await;
-        guard.unlock().await.unwrap();
-        tokio::spawn(async { writer.await.unwrap().and(fair.await.unwrap()) })
-    };
-    assert!(beats_the_recheck(race).await);
 }
 
 async fn a_live_waiter_keeps_its_place_for_longer_than_a_dead_one_would(case: &Case) {

@@ -64,8 +64,8 @@ async fn a_waiter_behind_its_own_clients_reader_keeps_other_readers_out(case: &C
 )]
 async fn a_release_wakes_a_waiter_that_is_first_only_in_the_store(case: &Case) {
     let [locks] = case.clients().await;
-    let release = async || {
-        let holder = locks.lock(&case.name).await.unwrap();
+    let release = async |held: Kind| {
+        let holder = held.request(&locks, &case.name).await.unwrap();
         let [earlier, fair] = [case.lock(&locks), locks.lock(&case.name).fair()];
         let earlier = case.queue_work(&locks, earlier.run(async {})).await;
         let fair = case.queue_work(&locks, fair.run(async {})).await;
@@ -73,7 +73,12 @@ async fn a_release_wakes_a_waiter_that_is_first_only_in_the_store(case: &Case) {
         holder.unlock().await.unwrap();
         tokio::spawn(async { earlier.await.unwrap().and(fair.await.unwrap()) })
     };
-    assert!(beats_the_recheck(release).await);
+    for held in [Kind::Exclusive, Kind::Fair] {
+        assert!(
+            beats_the_recheck(async || release(held).await).await,
+            "behind {held:?}"
+        );
+    }
 }
 
 async fn semaphores_of_two_sizes_share_a_name(case: &Case) {
